@@ -1,0 +1,1 @@
+"""What every layer shares: the IR, contracts, values and the decorators."""
