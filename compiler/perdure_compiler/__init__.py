@@ -1,0 +1,1 @@
+"""Source to sealed Plans. `python/build.py` is the way in."""

@@ -1,0 +1,337 @@
+"""Source tree to IR, for one function, constant or class member: names become references."""
+
+from __future__ import annotations
+
+import operator
+import re
+import typing
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from perdure_compiler.diagnostics import Refusal
+from perdure_compiler.python.bindings import bindings_of, changed_in_place, root_of, target_names
+from perdure_compiler.python.names import UNKNOWN, Live, Meaning, Namespace, Std, Written
+from perdure_core.contracts.derive import contract_of
+from perdure_core.ir.allowlist import NEED_A_RUN, REFUSED_ATTRIBUTES
+from perdure_core.ir.literals import literal, text_of, value_of
+from perdure_core.ir.nodes import CHILD_FIELDS, FIELDS, Node, walk
+
+if TYPE_CHECKING:
+    from perdure_compiler.python.build import Builder, Unit
+
+#: Which arguments of these functions name an attribute.
+_BY_NAME = {
+    "builtins.getattr": slice(1, 2),
+    "builtins.hasattr": slice(1, 2),
+    "builtins.setattr": slice(1, 2),
+    "operator.attrgetter": slice(None),
+    "operator.methodcaller": slice(1),
+}
+_CLOCKS = ("now", "utcnow", "today")
+_WAITS = {"perdure.wait.signal": "signal", "perdure.wait.request": "request"}
+_FORMAT_ATTRIBUTE = re.compile(r"\.(\w+)")
+_STATE_HELP = "keep the value in a variable of the flow, or move this into a step"
+
+
+class Converter:
+    def __init__(self, builder: Builder, unit: Unit) -> None:
+        self.builder = builder
+        self.unit = unit
+        #: The function scopes that are open, innermost last.
+        self._open: list[dict[str, list[Node]]] = []
+        self._functions: list[str] = []
+        #: In a class body, the names that it has bound so far.
+        self.class_names: frozenset[str] = frozenset()
+        self.type_params: list[str] = []
+        self.in_annotation = False
+
+    def block(self, statements: list[Node]) -> list[Node]:
+        return [self.convert(node) for node in statements if node["op"] != "import"]
+
+    def convert(self, node: Node) -> Node:
+        try:
+            for changed in changed_in_place(node):
+                self._check_not_shared(changed, by_method=node["op"] == "call")
+            special = getattr(self, f"_{node['op']}", None)
+            converted: Node = special(node) if special else self._plain(node)
+        except Refusal as refusal:
+            if self.in_annotation:
+                raise
+            self.builder.refuse(self.unit, node, refusal)
+            converted = literal(None)
+        return converted | {"at": node.get("at")}
+
+    def _plain(self, node: Node, **given: Any) -> Node:
+        op = node["op"]
+        converted = {"op": op, **{field: node[field] for field in FIELDS[op]}, **given}
+        for field in CHILD_FIELDS[op]:
+            child = node[field]
+            if field not in given and child is not None:
+                converted[field] = self.block(child) if type(child) is list else self.convert(child)
+        return converted
+
+    # Names
+
+    def _meaning(self, node: Node) -> Meaning | None:
+        """What a name or a dotted name refers to. None for anything known only at run time."""
+        names = self.builder.names
+        if node["op"] == "attr":
+            base = self._meaning(node["value"])
+            return names.attribute(base, node["name"]) if isinstance(base, Namespace) else None
+        if node["op"] != "name":
+            return None
+        name = node["name"]
+        for bindings in reversed(self._open):
+            if name in bindings:
+                imports = [binder for binder in bindings[name] if binder["op"] == "import"]
+                if imports and len(imports) < len(bindings[name]):
+                    raise Refusal(
+                        "unsupported", f"{name} is both imported and assigned", "use two names"
+                    )
+                return (
+                    [names.imported(self.unit.scope, each) for each in imports][-1]
+                    if imports
+                    else None
+                )
+        if name == "__class__" or name in self.class_names and not self._open:
+            return None
+        if name in self.type_params:
+            return Std("typing.Any", Any)
+        return names.resolve(self.unit.scope, name)
+
+    def _reference(self, meaning: Meaning) -> Node:
+        if isinstance(meaning, Namespace):
+            raise Refusal(
+                "unsupported",
+                f"{meaning.name} is a module, not a value",
+                "name what you need from it",
+            )
+        if isinstance(meaning, Std):
+            if meaning.name in _WAITS:
+                raise Refusal(
+                    "wait-type",
+                    f"{meaning.name} must be called directly",
+                    "wrap the call in a function",
+                )
+            if meaning.name == "builtins.hash" and "__hash__" not in self._functions:
+                raise Refusal(
+                    "outside-call", "hash differs between processes", "use hashlib or zlib.crc32"
+                )
+        return self.builder.reference(meaning, self.unit, optional=self.in_annotation)
+
+    def _name(self, node: Node) -> Node:
+        meaning = self._meaning(node)
+        if meaning is None and node["name"] in self.class_names:
+            self.builder.use_attribute(node["name"], self.unit)
+        return self._plain(node) if meaning is None else self._reference(meaning)
+
+    def _attr(self, node: Node) -> Node:
+        if node["name"] in REFUSED_ATTRIBUTES:
+            raise Refusal("internals", f"{node['name']} shows the interpreter's insides")
+        meaning = self._meaning(node)
+        if meaning is not None:
+            return self._reference(meaning)
+        self.builder.use_attribute(node["name"], self.unit)
+        return self._plain(node)
+
+    def _check_not_shared(self, changed: Node, by_method: bool) -> None:
+        root = root_of(changed)
+        if root["op"] != "name":
+            return
+        meaning = self._meaning(root)
+        is_class = root["name"] == "cls" and self.unit.member is not None
+        if isinstance(meaning, Namespace):
+            shared = not by_method
+        elif is_class or isinstance(meaning, Written) and meaning.node["op"] == "class":
+            # A class's own `update` or `add` is a method like any other.
+            shared = (
+                not (by_method and root is changed) and "__init_subclass__" not in self._functions
+            )
+        else:
+            shared = isinstance(meaning, Written)
+        if shared:
+            problem = f"this changes {root['name']}, which all Runs share and no Run stores"
+            raise Refusal("module-state", problem, _STATE_HELP)
+
+    # Scopes
+
+    @contextmanager
+    def _inside(self, bindings: dict[str, list[Node]], name: str) -> Iterator[None]:
+        self._open.append(bindings)
+        self._functions.append(name)
+        try:
+            yield
+        finally:
+            self._open.pop()
+            self._functions.pop()
+
+    def function(self, node: Node) -> Node:
+        """A function's `params` and `body`."""
+        params = self.block(node["params"])
+        with self._inside(bindings_of(node["body"], node["params"]), node["name"]):
+            return {"params": params, "body": self.block(node["body"])}
+
+    def _def(self, node: Node) -> Node:
+        return self._plain(node, decorators=self.block(node["decorators"]), **self.function(node))
+
+    def _lambda(self, node: Node) -> Node:
+        params = self.block(node["params"])
+        with self._inside(bindings_of([node["value"]], node["params"]), "<lambda>"):
+            return self._plain(node, params=params)
+
+    def _comprehension(self, node: Node) -> Node:
+        first, *others = node["clauses"]
+        later = [first["target"], *first["tests"], *others, node["value"]]
+        if node["kind"] == "generator" and any(part["op"] == "await" for part in walk(*later)):
+            raise Refusal(
+                "unsupported",
+                "an `await` makes this an async generator",
+                "use a list comprehension",
+            )
+        source = self.convert(first["source"])
+        own = {name: [c] for c in node["clauses"] for name in target_names(c["target"])}
+        with self._inside(own, "<comprehension>"):
+            return self._plain(
+                node, clauses=[self._plain(first, source=source), *self.block(others)]
+            )
+
+    # Statements that the IR spells differently, or not at all
+
+    def _field(self, node: Node) -> Node:
+        if node["value"] is None:
+            return {"op": "declare", "name": node["name"]}
+        target = {"op": "name", "name": node["name"]}
+        return {"op": "assign", "targets": [target], "value": self.convert(node["value"])}
+
+    def _global(self, node: Node) -> Node:
+        raise Refusal(
+            "module-state", "`global` state is shared by all Runs and stored by none", _STATE_HELP
+        )
+
+    def _nonlocal(self, node: Node) -> Node:
+        if not any(node["name"] in bindings for bindings in self._open):
+            problem = f"{node['name']} belongs to a function outside the flow"
+            raise Refusal("module-state", problem, _STATE_HELP)
+        return self._plain(node)
+
+    def _class(self, node: Node) -> Node:
+        raise Refusal(
+            "unsupported", "a class cannot be defined inside a flow", "move it out of the function"
+        )
+
+    def _unsupported(self, node: Node) -> Node:
+        raise Refusal("unsupported", f"{node['what']} cannot be used in a flow", node["help"])
+
+    # Uses of attributes that are not spelled as one
+
+    def _instance(self, node: Node) -> Node:
+        for name in node["names"]:
+            self.builder.use_attribute(name, self.unit)
+        return self._plain(node)
+
+    def _const(self, node: Node) -> Node:
+        if node["type"] == "str" and "{" in node["value"]:
+            for name in _FORMAT_ATTRIBUTE.findall(node["value"]):
+                self.builder.use_attribute(name, self.unit, surely=False)
+        return self._plain(node)
+
+    # Calls
+
+    def _call(self, node: Node) -> Node:
+        function = node["function"]
+        try:
+            meaning = self._meaning(function)
+            owner = self._meaning(function["value"]) if function["op"] == "attr" else None
+        except Refusal:
+            return self._plain(node)  # which reports it at the name
+        std = meaning.name if isinstance(meaning, Std) else ""
+        is_clock = isinstance(owner, Std) and function["name"] in _CLOCKS
+        if (std in NEED_A_RUN or is_clock) and not self._open:
+            raise Refusal(
+                "not-constant",
+                f"{std or function['name']} gives another answer each time, so this is no constant",
+                "call it inside the flow",
+            )
+        if std in _WAITS:
+            return self._wait(node, std)
+        if std == "logging.getLogger" and [a.get("name") for a in node["args"]] == ["__name__"]:
+            return self._plain(node, args=[])  # the source map gives the name back
+        if std in _BY_NAME:
+            self._use_named_attributes(node["args"][_BY_NAME[std]])
+        for each in (meaning, owner):
+            if isinstance(each, Live) and isinstance(each.live, type):
+                self.builder.check_callable(each.live)
+        return self._plain(node)
+
+    def _use_named_attributes(self, names: list[Node]) -> None:
+        for node in names:
+            for name in (text_of(node) or "*").split("."):
+                self.builder.use_attribute(name, self.unit)
+
+    def _wait(self, node: Node, std: str) -> Node:
+        """The type becomes a contract, so that senders can be checked without the source."""
+        given = dict(zip(("name", "type", "extra"), node["args"]))
+        given |= {keyword["name"]: keyword["value"] for keyword in node["keywords"]}
+        starred = any(arg["op"] == "star" for arg in node["args"])
+        if starred or "name" not in given or given.keys() - {"name", "type", "within"}:
+            raise Refusal(
+                "wait-type",
+                "these are not a wait's arguments",
+                f"write {std[8:]}(name, Type, within=...)",
+            )
+        hint = self._live_type(given["type"]) if "type" in given else Any
+        name = self.convert(given["name"])
+        message = {
+            "op": "message",
+            "kind": _WAITS[std],
+            "name": text_of(name),
+            "contract": contract_of(
+                hint, self.builder.class_namer(self.unit), self.unit.scope.live
+            ),
+        }
+        keywords = self.block([k for k in node["keywords"] if k["name"] == "within"])
+        return {
+            "op": "call",
+            "function": {"op": "std", "name": std},
+            "args": [name, message],
+            "keywords": keywords,
+        }
+
+    def _live_type(self, node: Node) -> Any:
+        try:
+            meaning = self._meaning(node)
+        except Refusal:  # a class that a flow cannot use can still be a contract
+            holder = self.unit.scope.holder_of(node["name"])
+            if node["op"] != "name" or node["name"] not in holder.live:
+                raise
+            return holder.live[node["name"]]
+        if meaning is not None and meaning.live is not UNKNOWN:
+            return meaning.live
+        try:
+            match node["op"]:
+                case "const":
+                    return value_of(node)
+                case "attr":
+                    return getattr(self._live_type(node["value"]), node["name"])
+                case "index":
+                    return self._live_type(node["value"])[self._live_type(node["index"])]
+                case "tuple":
+                    return tuple(map(self._live_type, node["items"]))
+                case "unary" if node["operator"] == "-":
+                    return -self._live_type(node["value"])
+                case "binary" if node["operator"] == "|":
+                    sides = self._live_type(node["left"]), self._live_type(node["right"])
+                    return operator.getitem(typing.cast(Any, typing.Union), sides)
+                case "call" if isinstance(self._meaning(node["function"]), Std):
+                    keywords = {k["name"]: self._live_type(k["value"]) for k in node["keywords"]}
+                    return self._live_type(node["function"])(
+                        *map(self._live_type, node["args"]), **keywords
+                    )
+        except (TypeError, AttributeError):
+            pass
+        raise Refusal(
+            "wait-type",
+            "the type of a wait must be known when the flow is compiled",
+            "write the type itself, or use typing.Any",
+        )

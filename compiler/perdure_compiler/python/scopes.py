@@ -1,0 +1,163 @@
+"""The scopes around a definition: its module, and any functions that it is nested in."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import os
+import sys
+import sysconfig
+from typing import Any
+
+from perdure_compiler.diagnostics import Refusal
+from perdure_compiler.python import sources
+from perdure_compiler.python.bindings import bindings_of, changes_in, own_nodes
+from perdure_core.declared import Declared
+from perdure_core.flows import read_source
+from perdure_core.ir.nodes import Node
+
+_OURS = ("perdure", "perdure_core", "perdure_compiler", "perdure_runtime")
+
+
+class Scope:
+    """A block's source beside `live`, the values that its names have in this process."""
+
+    def __init__(
+        self, source: sources.Source, node: Node | None, parent: Scope | None, live: dict[str, Any]
+    ) -> None:
+        self.source = source
+        self.parent = parent
+        self.live = live
+        self.body: list[Node] = node["body"] if node else source.statements
+        self.bindings = bindings_of(self.body, node["params"] if node else None)
+        self.module: Scope = parent.module if parent else self
+
+    @functools.cached_property
+    def changes(self) -> dict[str, Node]:
+        return changes_in(self.body)
+
+    @property
+    def module_name(self) -> str:
+        return str(self.module.live.get("__name__", ""))
+
+    def holder_of(self, name: str) -> Scope:
+        return self if name in self.bindings or self.parent is None else self.parent.holder_of(name)
+
+
+@functools.cache
+def _installed_roots() -> tuple[str, ...]:
+    paths = sysconfig.get_paths()
+    return tuple(
+        os.path.join(os.path.realpath(paths[key]), "") for key in ("stdlib", "purelib", "platlib")
+    )
+
+
+class Project:
+    """The user's own modules: those that are not installed, and the package of any flow."""
+
+    def __init__(self) -> None:
+        self._packages: set[str] = set()
+        self._snapshots: dict[str, bytes] = {}
+        self._modules: dict[int, Scope] = {}
+        self._nested: dict[int, Scope] = {}
+
+    def include(self, function: Any, snapshot: bytes | None) -> None:
+        self._packages.add(function.__module__.partition(".")[0])
+        if snapshot is not None:
+            self._snapshots.setdefault(function.__code__.co_filename, snapshot)
+
+    def owns(self, module_name: str) -> bool:
+        package = module_name.partition(".")[0]
+        if package in self._packages or package in _OURS:
+            return package not in _OURS
+        module = sys.modules.get(module_name)
+        file = getattr(module, "__file__", None)
+        if file is None:  # a namespace package has folders instead
+            file = next(iter(getattr(module, "__path__", ())), None)
+        elif not file.endswith(".py"):
+            return False
+        if file is None:
+            return False
+        path = os.path.realpath(file)
+        installed = {"site-packages", "dist-packages"}.intersection(path.split(os.sep))
+        return not installed and not path.startswith(_installed_roots())
+
+    def module(self, namespace: dict[str, Any], file: str | None = None) -> Scope:
+        if id(namespace) not in self._modules:
+            file = file or namespace.get("__file__") or ""
+            content = self._snapshots.get(file) or read_source(file)
+            if content is None:
+                raise Refusal(
+                    "no-source",
+                    f"the source of {file or namespace.get('__name__')} cannot be read",
+                    "flows are compiled from source, so put this code in a .py file",
+                )
+            self._modules[id(namespace)] = Scope(sources.load(file, content), None, None, namespace)
+        return self._modules[id(namespace)]
+
+    def locate(self, thing: Any) -> tuple[Scope, Node] | None:
+        """Where a live function, flow or class was written."""
+        surroundings = thing.surroundings if isinstance(thing, Declared) else {}
+        if isinstance(thing, type):
+            known = [s for s in self._modules.values() if s.module_name == thing.__module__]
+            module = sys.modules.get(thing.__module__)
+            if not known and module is None:
+                return None
+            scope, line = known[0] if known else self.module(vars(module)), _line_of_class(thing)
+        else:
+            thing = inspect.unwrap(thing)
+            scope = self.module(thing.__globals__, thing.__code__.co_filename)
+            line = thing.__code__.co_firstlineno
+        body, node = scope.body, None
+        for part in thing.__qualname__.split("."):
+            if part == "<locals>" and node is not None:
+                if id(node) not in self._nested:
+                    self._nested[id(node)] = Scope(scope.source, node, scope, {})
+                scope = self._nested[id(node)]
+                continue
+            named = [
+                n for n in own_nodes(body) if n["op"] in ("def", "class") and n["name"] == part
+            ]
+            if not named:
+                return None
+            node = named[-1] if line is None else min(named, key=lambda n: _distance(n, line))
+            body = node["body"]
+        assert node is not None
+        learn_locals(scope, surroundings)
+        learn_closures(scope, thing)
+        return scope, node
+
+
+def _line_of_class(cls: type) -> int | None:
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None)
+    codes = [member.__code__ for member in vars(cls).values() if inspect.isfunction(member)]
+    return next((code.co_firstlineno for code in codes if code.co_filename == file), None)
+
+
+def _distance(node: Node, line: int) -> int:
+    first = min(part["at"][0] for part in [node, *node["decorators"]])
+    last = node
+    while last.get("body"):
+        last = last["body"][-1]
+    return int(max(first - line, line - last["at"][0], 0))
+
+
+def learn_locals(scope: Scope, values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        holder = scope.holder_of(name)
+        if holder.parent is not None:
+            holder.live[name] = value
+
+
+def learn_closures(scope: Scope, thing: Any) -> None:
+    """An enclosing function's locals are gone, except as closures hold them."""
+    if scope.parent is None:
+        return
+    for member in vars(thing).values() if isinstance(thing, type) else [thing]:
+        for attribute in ("__func__", "fget", "func"):
+            member = getattr(member, attribute, member)
+        if inspect.isfunction(member := inspect.unwrap(member) if callable(member) else member):
+            for name, cell in zip(member.__code__.co_freevars, member.__closure__ or ()):
+                with contextlib.suppress(ValueError):  # not assigned yet
+                    learn_locals(scope, {name: cell.cell_contents})

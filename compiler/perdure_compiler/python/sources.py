@@ -1,0 +1,104 @@
+"""A file's source tree, cached in `__pycache__` under a digest of its bytes."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import importlib.util
+import os
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from perdure_compiler.diagnostics import CompileError, Diagnostic
+from perdure_core.ir.nodes import Node, deep_recursion
+
+MAX_SOURCE_BYTES = 5 * 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    file: str
+    lines: list[str]
+    statements: list[Node]
+
+    def diagnostic(
+        self,
+        node: Node,
+        code: str,
+        message: str,
+        help: str,
+        severity: str = "error",
+        via: tuple[str, ...] = (),
+    ) -> Diagnostic:
+        line, column, width = node.get("at") or (1, 0, 1)
+        text = self.lines[line - 1] if line <= len(self.lines) else ""
+        return Diagnostic(code, message, help, self.file, line, column, width, text, severity, via)
+
+
+@functools.cache
+def _parser_digest() -> bytes:
+    parsers = sorted(Path(__file__).parent.glob("parse_*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in parsers)).digest()
+
+
+@functools.lru_cache(maxsize=64)
+def load(file: str, content: bytes) -> Source:
+    if len(content) > MAX_SOURCE_BYTES:
+        message = f"this file is over {MAX_SOURCE_BYTES // 2**20} MB"
+        raise CompileError([Diagnostic("too-large", message, "split it into modules", file, 1)])
+    text = importlib.util.decode_source(content)
+    digest = hashlib.sha256(_parser_digest() + content).digest()
+    cache = Path(file).parent / "__pycache__" / f"{Path(file).stem}.perdure"
+    statements = _cached(cache, digest)
+    if statements is None:
+        statements = _parse(file, text)
+        if os.path.isfile(file):
+            _store(cache, digest, statements)
+    return Source(file, text.split("\n"), statements)
+
+
+def _parse(file: str, text: str) -> list[Node]:
+    from perdure_compiler.python.parse_statements import parse_module
+
+    try:
+        with deep_recursion():
+            return parse_module(text)
+    except SyntaxError as error:
+        found = Diagnostic("syntax", error.msg, "correct the syntax", file, error.lineno or 1)
+    except RecursionError:
+        found = Diagnostic(
+            "too-large",
+            "this file nests too deeply",
+            "split its longest chain of operators or `elif`s",
+            file,
+            1,
+        )
+    raise CompileError([found])
+
+
+def _cached(cache: Path, digest: bytes) -> list[Node] | None:
+    try:
+        content = cache.read_bytes()
+    except OSError:
+        return None
+    body = content[len(digest) :]
+    # The header covers the body too, so that a damaged entry is a miss.
+    if content[: len(digest)] != hashlib.sha256(digest + body).digest():
+        return None
+    with deep_recursion():
+        return msgspec.msgpack.decode(body)  # type: ignore[no-any-return]
+
+
+def _store(cache: Path, digest: bytes, statements: list[Node]) -> None:
+    partial = cache.with_suffix(f".{os.getpid()}.{threading.get_ident()}")
+    with contextlib.suppress(
+        OSError, RecursionError
+    ):  # a read-only install simply parses each time
+        body = msgspec.msgpack.encode(statements)
+        cache.parent.mkdir(exist_ok=True)
+        partial.write_bytes(hashlib.sha256(digest + body).digest() + body)
+        partial.replace(cache)
