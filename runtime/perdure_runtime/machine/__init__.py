@@ -1,0 +1,6 @@
+"""The pure machine: a Plan, a continuation and an event go in; commands come out.
+
+`program` turns a Plan into Python functions whose frames can be stored (see `code`). `loop` is a
+small asyncio that runs them, and `library` is what flows call. `machine` applies `events`.
+Nothing here reads a clock, a file or a socket.
+"""

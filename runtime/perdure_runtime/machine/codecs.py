@@ -1,0 +1,356 @@
+"""The codec inside a flow: for data that crosses a step, and for the whole continuation."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import gc
+import itertools
+import operator
+import re
+import types
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from perdure_core.errors import UnstorableValue
+from perdure_core.values import instances, kinds
+from perdure_core.values.codec import DataCodec
+from perdure_core.values.graph import Kind, Reader, atom
+from perdure_core.values.sets import OrderedFrozenSet, OrderedSet, in_order
+from perdure_runtime.machine.code.resumable import LIBRARY_CODE, library_code
+from perdure_runtime.machine.constants import THAWED
+from perdure_runtime.machine.frames import Coroutine, Frame, GeneratorFrame, Halt
+from perdure_runtime.machine.library import attributes, table
+
+_ORDERED = {OrderedSet: "builtins.set", OrderedFrozenSet: "builtins.frozenset"}
+
+
+def _view(cls: type[attributes.View]) -> Kind:
+    return Kind(
+        cls._method,
+        lambda view, codec: (view._mapping,),
+        lambda reader, parts: cls(reader.made(parts[0])),
+        has_identity=False,
+    )
+
+
+class FlowCodec(DataCodec):
+    """Data, with the Plan's own classes."""
+
+    in_flow = True
+
+    def __init__(self, program: Any) -> None:
+        super().__init__()
+        self.program = program
+        self._class_names: dict[type, str] = {}
+        for name, value in program.definitions.items():
+            if isinstance(value, type) and name.partition(":")[0] == value.__name__:
+                self._name_class(value, name)
+        self.by_type |= {frozen: self.by_type[base] for frozen, base in THAWED.items()}
+        self.add({cls: _view(cls) for cls in (attributes.dict_keys, attributes.dict_items)})
+
+    def _name_class(self, cls: type, name: str) -> None:
+        if self._class_names.setdefault(cls, name) == name:
+            for key, member in vars(cls).items():
+                if isinstance(member, type) and member.__qualname__ == f"{cls.__qualname__}.{key}":
+                    self._name_class(member, f"{name}.{key}")
+
+    def add(self, added: dict[type, Kind]) -> None:
+        self.by_type |= added
+        self.by_name |= {kind.name: kind for kind in added.values()}
+
+    def plan_name(self, cls: type) -> str | None:
+        return self._class_names.get(cls)
+
+    def plan_class(self, name: str) -> type:
+        try:
+            return self.program.class_named(name)  # type: ignore[no-any-return]
+        except (KeyError, AttributeError):
+            raise UnstorableValue(f"the Plan has no class {name}") from None
+
+    def std_name(self, thing: Any) -> str | None:
+        return _ORDERED.get(thing) or super().std_name(THAWED.get(thing, thing))
+
+    def std(self, name: str) -> Any:
+        return table.std(name)
+
+    def is_data(self, cls: type) -> bool:
+        return False
+
+    def remember(self, home: tuple[str, str], cls: type) -> None:
+        if "__outline__" not in vars(cls):
+            raise self.unstorable(cls)
+
+    def refuse(self, message: str) -> NoReturn:
+        raise Halt(message)
+
+
+class StateCodec(FlowCodec):
+    """Everything that a Run can hold: also functions, frames, iterators and tasks."""
+
+    keeps_every_identity = True
+    limit = 900 * 2**20
+
+    def __init__(self, program: Any) -> None:
+        super().__init__(program)
+        self._stand_ins = program.codec._stand_ins
+        self.shared = program.shared | {f"lib {name}": part for name, part in table.parts().items()}
+        self.shared_names = {id(value): name for name, value in reversed(self.shared.items())}
+        self.add(_STATE_KINDS)
+        self.by_name |= {kind.name: kind for kind in (_SHARED, _PART, _ITERATOR)}
+
+    def kind_of(self, value: Any) -> Kind:
+        is_shared = id(value) in self.shared_names and type(value) not in (int, tuple)
+        return _SHARED if is_shared else super().kind_of(value)
+
+    def kind_for(self, cls: type) -> Kind:
+        if self.shared_names.get(id(cls), "").startswith("lib ") or cls.__module__.startswith(
+            "perdure_runtime"
+        ):
+            return super().kind_for(cls) if issubclass(cls, tuple) else _PART
+        is_iterator = (
+            cls.__module__ == "builtins" and hasattr(cls, "__next__") and "__reduce__" in vars(cls)
+        )
+        return (
+            _ITERATOR
+            if is_iterator and not cls.__name__.startswith(("odict", "set_"))
+            else super().kind_for(cls)
+        )
+
+    def code_named(self, name: str) -> Any:
+        found = self.program.code.by_name.get(name[1:]) if name[0] == "@" else library_code(name)
+        if found is None:
+            raise UnstorableValue(f"the Plan has no function {name[1:]}")
+        return found
+
+
+def _shared(reader: Reader, parts: list[Any]) -> Any:
+    name = reader.made(parts[0])
+    return (
+        reader.codec.shared[name]
+        if name in reader.codec.shared
+        else table.std(name.removeprefix("std "))
+    )
+
+
+def _split_part(value: Any, codec: Any) -> Iterator[Any]:
+    yield type(value)
+    transient = getattr(value, "TRANSIENT", ())
+    for name, item in vars(value).items():
+        if name not in transient:
+            yield from (name, item)
+
+
+def _split_function(function: types.FunctionType, codec: Any) -> tuple[Any, ...]:
+    identity = id(function.__code__)
+    if own := codec.program.code.by_identity.get(identity):
+        name = "@" + own.name
+    elif own := LIBRARY_CODE.by_identity.get(identity):
+        name = own.name
+    else:
+        raise UnstorableValue(f"the function {function.__name__} cannot be stored")
+    renamed = None if function.__name__ == function.__code__.co_name else function.__name__
+    cells = itertools.chain.from_iterable(
+        sorted(zip(function.__code__.co_freevars, function.__closure__ or ()))
+    )
+    return (
+        name,
+        renamed,
+        function.__defaults__,
+        function.__kwdefaults__,
+        vars(function) or None,
+        *cells,
+    )
+
+
+def _make_function(reader: Reader, parts: list[Any]) -> Any:
+    found = reader.codec.code_named(reader.made(parts[0]))
+    cells = instances.read_attributes(reader, parts[5:])
+    closure = tuple(cells.get(name) or types.CellType() for name in found.code.co_freevars)
+    return types.FunctionType(found.code, found.namespace, reader.made(parts[1]), None, closure)
+
+
+def _fill_function(reader: Reader, function: Any, parts: list[Any]) -> None:
+    function.__defaults__, function.__kwdefaults__ = map(reader.made, parts[2:4])
+    if parts[4] is not None:
+        function.__dict__ = reader.made(parts[4])
+
+
+def _fill_cell(reader: Reader, cell: types.CellType, parts: list[Any]) -> None:
+    if parts:
+        cell.cell_contents = reader.made(parts[0])
+
+
+def _split_frame(frame: Frame, codec: Any) -> Iterator[Any]:
+    """Its position is stored as a site id, which means the same in a Plan with other edits."""
+    layout = codec.program.code_of(frame).layout
+    is_live = frame.saved is not None
+    yield from (frame.run, is_live, frame.started)
+    if frame.saved is not None:
+        yield from (
+            layout.sites[frame.at - 1].id if frame.at else None,
+            frame.awaiting,
+            frame.catches,
+        )
+        for name, value in frame.saved.items():
+            if name in layout.variables:
+                yield from (name, value)
+
+
+def _fill_frame(reader: Reader, frame: Frame, parts: list[Any]) -> None:
+    Frame.__init__(frame, reader.made(parts[0]), None)
+    frame.started = parts[2]
+    if parts[1]:
+        site, frame.awaiting, frame.catches = map(reader.made, parts[3:6])
+        sites = reader.codec.program.code_of(frame).layout.sites
+        frame.at = 0 if site is None else 1 + [each.id for each in sites].index(site)
+        frame.saved = instances.read_attributes(reader, parts[6:])
+
+
+def _split_method(method: Any, codec: Any) -> tuple[Any, ...]:
+    owner = getattr(method, "__self__", None)
+    if owner is None or isinstance(owner, types.ModuleType):
+        if not hasattr(method, "__objclass__"):
+            raise UnstorableValue(f"the function {method.__name__} cannot be stored")
+        return method.__objclass__, method.__name__
+    name = getattr(method, "__name__", "")
+    # `super().method` is bound to an instance whose own attribute of that name is another.
+    inherited = getattr(type(owner) if not isinstance(owner, type) else owner, name, None)
+    function = getattr(method, "__func__", None)
+    if function is None or function in (inherited, getattr(inherited, "__func__", None)):
+        return owner, name
+    return owner, function
+
+
+def _make_method(reader: Reader, parts: list[Any]) -> Any:
+    owner, member = map(reader.made, parts)
+    return getattr(owner, member) if isinstance(member, str) else types.MethodType(member, owner)
+
+
+def _split_iterator(iterator: Any, codec: Any) -> tuple[Any, ...]:
+    maker, args, *state = iterator.__reduce__()
+    return maker.__name__, args, *state
+
+
+_ITERATOR_MAKERS: dict[str, Any] = {
+    each.__name__: each for each in (iter, reversed, enumerate, zip, map, filter)
+}
+
+
+def _make_iterator(reader: Reader, parts: list[Any]) -> Any:
+    iterator = _ITERATOR_MAKERS[parts[0]](*reader.finished(parts[1]))
+    if len(parts) > 2 and parts[2] is not None:
+        iterator.__setstate__(reader.made(parts[2]))
+    return iterator
+
+
+def _walker(name: str, start: Any, container: type) -> Kind:
+    """An iterator that must go on seeing its container, where `__reduce__` would take a copy."""
+
+    def split(iterator: Any, codec: Any) -> tuple[Any, ...]:
+        source = next(
+            (each for each in gc.get_referents(iterator) if isinstance(each, container)), None
+        )
+        try:
+            iterator.__reduce__()
+        except RuntimeError:
+            return None, -1
+        return source, len(source) - iterator.__length_hint__() if source is not None else 0  # type: ignore[arg-type]
+
+    def make(reader: Reader, parts: list[Any]) -> Any:
+        source = reader.finished(parts[0])
+        if parts[1] < 0:  # the dict has changed size, which the next turn will report
+            source = {}
+            broken = iter(source)
+            source[0] = 0
+            return broken
+        iterator = iter(()) if source is None else start(source)
+        collections.deque(itertools.islice(iterator, parts[1]), 0)
+        return iterator
+
+    return Kind(name, split, make)
+
+
+def _make_match(pattern: re.Pattern[Any], text: Any, start: int, end: int, spans: Any) -> Any:
+    first = (method(text, start, end) for method in (pattern.search, pattern.fullmatch))
+    later = (pattern.match(text, spans[0][0], end) for _ in range(1))
+    candidates = itertools.chain(first, later, pattern.finditer(text, start, end))
+    return next(match for match in candidates if match and match.regs == spans)
+
+
+def _fill_partial(reader: Reader, partial: Any, parts: list[Any]) -> None:
+    partial.__setstate__((*map(reader.made, parts), None))
+
+
+def _fill_set(reader: Reader, value: OrderedSet, parts: list[Any]) -> None:
+    value.to_pop = reader.made(parts[0])
+    value.update(map(reader.finished, parts[1:]))
+
+
+def _operator(cls: Any) -> Kind:
+    def split(getter: Any) -> tuple[Any, ...]:
+        maker, args = getter.__reduce__()
+        return (*getattr(maker, "args", ()), *args), getattr(maker, "keywords", {})
+
+    return atom(cls.__name__, split, lambda args, keywords: cls(*args, **keywords))
+
+
+def _frame(name: str, cls: type) -> Kind:
+    return Kind(name, _split_frame, lambda reader, parts: object.__new__(cls), _fill_frame)
+
+
+_SHARED = Kind("shared", lambda value, codec: (codec.shared_names[id(value)],), _shared)  # type: ignore[attr-defined]
+_PART = Kind(
+    "part",
+    _split_part,
+    lambda reader, parts: object.__new__(reader.made(parts[0])),
+    lambda reader, value, parts: vars(value).update(instances.read_attributes(reader, parts[1:])),
+)
+_ITERATOR = Kind("iterator", _split_iterator, _make_iterator)
+_METHOD = Kind("method", _split_method, _make_method)
+
+_STATE_KINDS: dict[type, Kind] = {
+    types.FunctionType: Kind("function", _split_function, _make_function, _fill_function),
+    types.CellType: Kind(
+        "cell",
+        lambda cell, codec: () if cell == types.CellType() else (cell.cell_contents,),
+        lambda reader, parts: types.CellType(),
+        _fill_cell,
+    ),
+    Coroutine: _frame("coroutine", Coroutine),
+    GeneratorFrame: _frame("generator", GeneratorFrame),
+    **dict.fromkeys(
+        (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
+        + (types.MethodDescriptorType, types.WrapperDescriptorType),
+        _METHOD,
+    ),
+    functools.partial: Kind(
+        "partial",
+        lambda partial, codec: (partial.func, partial.args, partial.keywords),
+        lambda reader, parts: functools.partial(print),
+        _fill_partial,
+    ),
+    OrderedSet: Kind(
+        "flowset",
+        lambda value, codec: (value.to_pop, *in_order(set.__iter__(value))),
+        kinds.SET.make,
+        _fill_set,
+    ),
+    re.Match: atom("match", lambda m: (m.re, m.string, m.pos, m.endpos, m.regs), _make_match),
+    **{
+        cls: _operator(cls)
+        for cls in (operator.itemgetter, operator.attrgetter, operator.methodcaller)
+    },
+    **{
+        type(start(empty)): _walker(type(start(empty)).__name__.strip("_"), start, type(empty))
+        for empty, start in (
+            ({}, iter),
+            ({}, lambda mapping: iter(mapping.values())),
+            ({}, lambda mapping: iter(mapping.items())),
+            ({}, reversed),
+            ({}, lambda mapping: reversed(mapping.values())),
+            ({}, lambda mapping: reversed(mapping.items())),
+            (collections.deque(), iter),
+        )
+    },
+}

@@ -1,0 +1,123 @@
+"""Attributes of builtin types that would let the clock, the zone or the hash seed into a flow."""
+
+from __future__ import annotations
+
+import collections.abc as abc
+import datetime as dt
+import re
+from collections.abc import Iterable, Iterator
+from types import MethodType
+from typing import Any
+
+from perdure_core.ir.allowlist import REFUSED_ATTRIBUTES
+from perdure_core.values.classes import is_model
+from perdure_core.values.sets import OrderedFrozenSet, OrderedSet
+from perdure_runtime.machine.frames import Halt
+from perdure_runtime.machine.library import recorded
+
+VIEWS = ("keys", "items")
+_OF_DATE_CLASSES: dict[str, Any] = {
+    "now": recorded.now,
+    "utcnow": recorded.now,
+    "today": recorded.today,
+    "fromtimestamp": recorded.from_timestamp,
+}
+_OF_DATETIMES: dict[str, Any] = {"timestamp": recorded.timestamp, "astimezone": recorded.astimezone}
+GUARDED = frozenset(
+    {*VIEWS, *_OF_DATE_CLASSES, *_OF_DATETIMES, "finditer", "model_dump", "model_fields_set"}
+)
+
+
+class View(abc.Set[Any]):
+    """A dict's keys or items. The real views make real sets when they are combined."""
+
+    _method: str
+
+    def __init__(self, mapping: Any) -> None:
+        self._mapping = mapping
+
+    def _native(self) -> Any:
+        return getattr(self._mapping, self._method)()
+
+    @classmethod
+    def _from_iterable(cls, items: Iterable[Any]) -> OrderedSet:
+        return OrderedSet(items)
+
+    def __iter__(self) -> Any:
+        return iter(self._native())
+
+    def __reversed__(self) -> Any:
+        return reversed(self._native())
+
+    def __len__(self) -> int:
+        return len(self._mapping)
+
+    def __contains__(self, item: object) -> bool:
+        return item in self._native()
+
+    def __repr__(self) -> str:
+        return repr(self._native())
+
+
+class dict_keys(View):
+    _method = "keys"
+
+
+class dict_items(View):
+    _method = "items"
+
+
+def keys_of(mapping: Any) -> View:
+    return dict_keys(mapping)
+
+
+def items_of(mapping: Any) -> View:
+    return dict_items(mapping)
+
+
+def find_all_matches(pattern: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
+    return iter(list(pattern.finditer(*args, **kwargs)))
+
+
+def finditer(pattern: Any, string: Any, flags: int = 0) -> Iterator[Any]:
+    return find_all_matches(re.compile(pattern, flags), string)
+
+
+def dump_model(model: Any, **options: Any) -> Any:
+    return with_ordered_sets(model.model_dump(**options))
+
+
+def with_ordered_sets(value: Any) -> Any:
+    if type(value) in (set, frozenset):
+        return (OrderedSet if type(value) is set else OrderedFrozenSet)(value)
+    if type(value) is dict:
+        return {key: with_ordered_sets(item) for key, item in value.items()}
+    return type(value)(map(with_ordered_sets, value)) if type(value) in (list, tuple) else value
+
+
+def attribute(value: Any, name: str) -> Any:
+    found = getattr(value, name)
+    if name in VIEWS:
+        if isinstance(value, dict) and type(found) is not MethodType:
+            return MethodType(keys_of if name == "keys" else items_of, value)
+    elif name in _OF_DATE_CLASSES:
+        cls = value if isinstance(value, type) else type(value)
+        if issubclass(cls, dt.date) and type(found) is not MethodType:
+            return MethodType(_OF_DATE_CLASSES[name], cls)
+    elif name in _OF_DATETIMES and value is dt.datetime:
+        return _OF_DATETIMES[name]
+    elif name in _OF_DATETIMES and isinstance(value, dt.datetime):
+        return MethodType(_OF_DATETIMES[name], value)
+    elif name == "finditer" and isinstance(value, re.Pattern):
+        return MethodType(find_all_matches, value)
+    elif name.startswith("model_") and is_model(type(value)):
+        return MethodType(dump_model, value) if name == "model_dump" else OrderedSet(found)
+    return found
+
+
+def get_attribute(value: Any, name: str, *default: Any) -> Any:
+    if name in REFUSED_ATTRIBUTES:
+        raise Halt(f"the attribute {name} cannot be used in a flow")
+    if name in GUARDED and hasattr(value, name):
+        return attribute(value, name)
+    return getattr(value, name, *default)
