@@ -1,0 +1,71 @@
+"""Durable execution for Python. Users import this package alone."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from perdure.client import AsyncClient
+    from perdure.engine import Engine
+    from perdure.records import HistoryEntry, Output, Status
+    from perdure.run import Run
+    from perdure.sync import Client, SyncRun
+    from perdure_compiler.diagnostics import CompileError
+    from perdure_core.context import StepContext, context
+    from perdure_core.errors import (
+        Conflict,
+        ContractError,
+        NotApplied,
+        PerdureError,
+        PlanError,
+        Rejected,
+        RunCancelled,
+        RunError,
+        RunFailed,
+        RunFinished,
+        RunNotFound,
+        RunSuspended,
+        StalePrecondition,
+        StoreError,
+        UnstorableValue,
+        UsageError,
+    )
+    from perdure_core.flows import Flow, Invocation, flow
+    from perdure_core.intrinsics import Child, Request, publish, scope, start, wait
+    from perdure_core.policies import NoRetry, Retry
+    from perdure_core.steps import Component, Effect, component, effect
+
+__all__ = [
+    "AsyncClient", "Child", "Client", "CompileError", "Component", "Conflict", "ContractError",
+    "Effect", "Engine", "Flow", "HistoryEntry", "Invocation", "NoRetry", "NotApplied", "Output",
+    "PerdureError", "PlanError", "Rejected", "Request", "Retry", "Run", "RunCancelled", "RunError",
+    "RunFailed", "RunFinished", "RunNotFound", "RunSuspended", "StalePrecondition", "Status",
+    "StepContext", "StoreError", "SyncRun", "UnstorableValue", "UsageError", "component", "context",
+    "effect", "flow", "publish", "scope", "start", "wait",
+]  # fmt: skip
+
+#: Lightest first: declaring flows, or asking the CLI for help, must not load the runtime.
+_HOMES = (
+    *(
+        f"perdure_core.{name}"
+        for name in ("errors", "policies", "context", "steps", "flows", "intrinsics")
+    ),
+    "perdure_compiler.diagnostics",
+    *(f"perdure.{name}" for name in ("records", "run", "client", "engine", "sync")),
+)
+
+
+def _find(name: str) -> Any:
+    for home in _HOMES if name in __all__ else ():
+        if hasattr(module := importlib.import_module(home), name):
+            return globals().setdefault(name, getattr(module, name))
+    raise AttributeError(f"module 'perdure' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # so that type checkers still report a misspelt name
+    __getattr__ = _find
+
+
+def __dir__() -> list[str]:
+    return __all__

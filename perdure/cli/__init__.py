@@ -1,0 +1,22 @@
+"""The command line. Each verb imports what it needs, so that `--help` stays quick."""
+
+from __future__ import annotations
+
+import typer
+
+from perdure.cli import check, plans, runs, working
+
+app = typer.Typer(
+    help="Durable execution for Python.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _module in (check, plans, working):
+    app.add_typer(_module.verbs)
+app.add_typer(runs.app, name="runs")
+
+
+def main() -> None:
+    app(prog_name="perdure")
