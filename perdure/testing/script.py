@@ -1,0 +1,143 @@
+"""What a test does to its steps: replace them, fail them, hold them, and note each call."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from perdure_core.context import context
+from perdure_runtime.worker.bindings import Binding, Callee
+
+Role = Literal["call", "reconcile", "undo"]
+Function = Callable[..., Any]
+
+
+class ReplyLost(ConnectionError):
+    """The step acted, and its answer never came back."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """One attempt at a step, or at its reconcile or its undo."""
+
+    step: str
+    role: Role
+    run_id: str
+    key: str
+    attempt: int
+    at: datetime
+    #: Keyed by the step's parameter names.
+    arguments: dict[str, Any]
+
+
+class Hold:
+    """Keeps calls waiting, dispatched but not yet run, until `release`."""
+
+    def __init__(self) -> None:
+        self.waiting = 0
+        self._released = asyncio.Event()
+
+    def release(self) -> None:
+        self._released.set()
+
+    @property
+    def is_released(self) -> bool:
+        return self._released.is_set()
+
+    async def wait(self) -> None:
+        self.waiting += 1
+        try:
+            await self._released.wait()
+        finally:
+            self.waiting -= 1
+
+
+@dataclass
+class Mishap:
+    error: BaseException
+    #: The function runs first.
+    acts: bool
+    #: None is for ever.
+    times: int | None
+
+
+@dataclass
+class Part:
+    """The script of one function."""
+
+    replacement: Function | None = None
+    hold: Hold | None = None
+    mishaps: deque[Mishap] = field(default_factory=deque)
+
+    async def play(self, function: Function, args: Any, kwargs: Any) -> Any:
+        if self.hold is not None:
+            await self.hold.wait()
+        mishap = self._next_mishap()
+        if mishap is None or mishap.acts:
+            function = self.replacement or function
+            if inspect.iscoroutinefunction(function):
+                value = function(*args, **kwargs)
+            else:
+                value = await asyncio.to_thread(function, *args, **kwargs)
+            value = await value if inspect.isawaitable(value) else value
+        if mishap is not None:
+            raise mishap.error
+        return value
+
+    def _next_mishap(self) -> Mishap | None:
+        if not self.mishaps:
+            return None
+        mishap = self.mishaps[0]
+        if mishap.times is not None:
+            mishap.times -= 1
+            if not mishap.times:
+                self.mishaps.popleft()
+        return mishap
+
+
+class Script:
+    def __init__(self, now: Callable[[], datetime]) -> None:
+        self.calls: list[Call] = []
+        self.parts: defaultdict[tuple[str, Role], Part] = defaultdict(Part)
+        #: One entry for each sync call under way. It may outlive an attempt that timed out.
+        self.on_threads: list[None] = []
+        self._now = now
+
+    @property
+    def held(self) -> int:
+        holds = [part.hold for part in self.parts.values() if part.hold]
+        return sum(hold.waiting for hold in holds if not hold.is_released)
+
+    def applied_to(self, binding: Binding, step: str, is_undo: bool) -> Binding:
+        call = self._wrap(binding, binding.call, step, "undo" if is_undo else "call")
+        ask = binding.reconcile and self._wrap(binding, binding.reconcile, step, "reconcile")
+        return binding._replace(call=call, reconcile=ask)
+
+    def _wrap(self, binding: Binding, callee: Callee, step: str, role: Role) -> Callee:
+        part = self.parts.get((step, role))
+
+        def note(args: Any, kwargs: Any) -> None:
+            assert binding.parameters is not None
+            now, arguments = context(), binding.parameters.bind(args, kwargs)
+            self.calls.append(
+                Call(step, role, now.run_id, now.key, now.attempt, self._now(), arguments)
+            )
+
+        async def on_loop(*args: Any, **kwargs: Any) -> Any:
+            note(args, kwargs)
+            return await (part or Part()).play(callee.function, args, kwargs)
+
+        def on_thread(*args: Any, **kwargs: Any) -> Any:
+            note(args, kwargs)
+            self.on_threads.append(None)
+            try:
+                return callee.function(*args, **kwargs)
+            finally:
+                self.on_threads.pop()
+
+        return Callee(on_loop, True) if part or callee.is_async else Callee(on_thread, False)
