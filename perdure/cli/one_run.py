@@ -3,44 +3,23 @@
 from __future__ import annotations
 
 import asyncio
-import os
-from typing import Any
+from typing import Any, Self
 
-from perdure.client import AsyncClient, Prepared
 from perdure.engine import Engine
 from perdure.run import Run
-from perdure_core.errors import Conflict, RunNotFound
-from perdure_core.flows import Flow
-from perdure_core.ir.plan import Plan
 from perdure_runtime.machine.standing import FINISHED
-from perdure_runtime.starting import check_id
 from perdure_runtime.store import runs
 
 _FROM_OUTSIDE = ("signal", "request", "release", "worker")
 
 
 class OneRunEngine(Engine):
-    async def prepare(
-        self, source: Flow[..., Any] | Plan, input: Any, id: str | None
-    ) -> Prepared | None:
-        """Check the input before the store is touched. None if `id` alone continues a Run."""
+    async def __aenter__(self) -> Self:
         self._only_family = 0
-        name = self._open_source(source).plan.entry
-        if id is not None:
-            check_id(id, "a Run's id")
-        if id is not None and input is None and os.path.exists(self._location):
-            try:
-                async with AsyncClient(self._location) as client:
-                    flow = (await (await client.get(id)).status()).flow
-            except RunNotFound:
-                pass
-            else:
-                if flow != name:
-                    raise Conflict(f"Run {id!r} already exists, of flow {flow}; use another id")
-                return None
-        return await self._prepare(source, input)
+        return await super().__aenter__()
 
     async def work(self, run: Run[Any]) -> None:
+        """Until the Run ends, is suspended, or needs something from outside."""
         self._worker.only_family = root = run._row.root or run._key
         self._worker.look_soon()
         pause = 0.0

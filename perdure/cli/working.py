@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,10 +10,15 @@ import typer
 
 from perdure.cli import options
 from perdure.cli.console import NO, Console, verb
-from perdure_core.errors import UsageError
+from perdure_core.errors import Conflict, RunNotFound, UsageError
 
 if TYPE_CHECKING:
     from collections.abc import Coroutine
+
+    from perdure.client import Target
+    from perdure.records import Status
+    from perdure_core.flows import Flow
+    from perdure_core.ir.plan import Plan
 
 verbs = typer.Typer()
 
@@ -39,6 +45,32 @@ async def _unless_stopped(work: Coroutine[Any, Any, Any], console: Console) -> N
         console.remark("stopping: steps under way may finish; signal again to stop at once")
     else:
         task.result()
+
+
+async def _start(db: str, flow: Target, input: Any, id: str | None) -> Status:
+    from perdure.client import AsyncClient
+
+    client = AsyncClient(db, create=not isinstance(flow, str))
+    try:  # not `async with`, which would open the store before the input is checked
+        return await (await client.start(flow, input, id=id)).status()
+    finally:
+        await client.close()
+
+
+async def _exists(db: str, id: str, flow: Flow[..., Any] | Plan) -> bool:
+    """A Run that exists can be continued by its id alone."""
+    from perdure.client import AsyncClient
+
+    if not os.path.exists(db):
+        return False
+    async with AsyncClient(db) as client:
+        try:
+            existing = (await (await client.get(id)).status()).flow
+        except RunNotFound:
+            return False
+    if existing != (getattr(flow, "name", None) or getattr(flow, "entry", None)):
+        raise Conflict(f"Run {id!r} already exists, of flow {existing}; use another id")
+    return True
 
 
 @verbs.command()
@@ -77,14 +109,15 @@ def run(
             raise UsageError(
                 f"the Plan calls steps that are not at hand: {fix} {', '.join(missing)}"
             )
-        engine = OneRunEngine(db, steps=steps, build=build)
+        engine = OneRunEngine(
+            db, [found] if isinstance(found, Flow) else [], steps=steps, build=build
+        )
 
         async def work() -> dict[str, Any]:
-            prepared = await engine.prepare(found, given, id)
+            is_known = id is not None and input is None and await _exists(db, id, found)
+            run_id = id if id and is_known else (await _start(db, found, given, id)).run_id
             async with engine:
-                started = await (
-                    engine.get(id or "") if prepared is None else engine.start(prepared, id=id)
-                )
+                started = await engine.get(run_id)
                 await _unless_stopped(engine.work(started), console)
                 return await reports.summary(started)
 
@@ -115,21 +148,13 @@ def start(
         import asyncio
 
         from perdure.cli.targets import is_target, load_target, read_json
-        from perdure.client import AsyncClient
 
         given = None if input is None else read_json(input, "--input")
-        found = load_target(target) if is_target(target) else target
-        client = AsyncClient(db, create=not isinstance(found, str))
-
-        async def begin() -> dict[str, str]:
-            try:  # the store is opened only once the input has been checked
-                status = await (await client.start(found, given, id=id)).status()
-            finally:
-                await client.close()
-            return {"run_id": status.run_id, "plan_id": status.plan_id, "state": status.state}
-
-        started = asyncio.run(begin())
-        console.answer(started, started["run_id"])
+        status = asyncio.run(
+            _start(db, load_target(target) if is_target(target) else target, given, id)
+        )
+        started = {"run_id": status.run_id, "plan_id": status.plan_id, "state": status.state}
+        console.answer(started, status.run_id)
 
 
 @verbs.command()

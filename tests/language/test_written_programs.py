@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import pytest
-
-from perdure import Flow
 from support.differential import assert_same
 from support.modules import import_file
+
+from perdure import Flow
 
 FLOWS = [
     pytest.param(flow, id=f"{path.stem}.{flow.name}")
