@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from perdure import Retry, effect, flow, publish, wait
 
 QUIET = timedelta(seconds=30)
-MAX_AGE = timedelta(minutes=2)
+MAX_AGE = timedelta(seconds=100)
 MAX_SIZE = 5
 
 
