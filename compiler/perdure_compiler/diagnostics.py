@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import unicodedata
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,16 @@ class Diagnostic:
     severity: str = "error"
     #: The flow, then each helper on the way to this line.
     via: tuple[str, ...] = ()
+    #: The comments of the whole statement, if it has more lines than `source`.
+    comments: str = ""
+
+    @staticmethod
+    def on_line(code: str, message: str, help: str, file: str, line: int) -> Diagnostic:
+        """One that points at a whole line of a file."""
+        linecache.checkcache(file)
+        source = linecache.getline(file, line).rstrip()
+        indent = len(source) - len(source.lstrip())
+        return Diagnostic(code, message, help, file, line, indent, len(source) - indent, source)
 
     def to_json(self) -> dict[str, Any]:
         keys = ("code", "severity", "file", "line", "column", "message", "help", "via")

@@ -10,7 +10,7 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from perdure_core.errors import UsageError, describe
+from perdure_core.errors import UsageError
 
 NAME = re.compile(r"\w[\w.:-]{0,199}")
 
@@ -35,18 +35,6 @@ class Declared:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__.lower()} {self.name}>"
-
-    @functools.cached_property
-    def hints(self) -> dict[str, Any]:
-        try:
-            return typing.get_type_hints(
-                inspect.unwrap(self.function), localns=self.surroundings, include_extras=True
-            )
-        except Exception as error:
-            raise UsageError(
-                f"the annotations of {self.name!r} cannot be read ({describe(error)}); they become "
-                "its contract, so import their types outside `if TYPE_CHECKING`"
-            ) from None
 
 
 def _surroundings(function: Callable[..., Any]) -> dict[str, Any]:

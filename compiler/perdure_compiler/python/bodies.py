@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-import operator
 import re
-import typing
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from perdure_compiler.bindings import changed_in_place, locals_of, root_of
 from perdure_compiler.diagnostics import Refusal
-from perdure_compiler.python.bindings import bindings_of, changed_in_place, root_of, target_names
-from perdure_compiler.python.names import UNKNOWN, Live, Meaning, Namespace, Std, Written
+from perdure_compiler.python import aliases, wait_types
+from perdure_compiler.python.names import (
+    UNKNOWN,
+    Live,
+    Meaning,
+    Namespace,
+    Std,
+    Written,
+    is_container,
+    may_change,
+)
 from perdure_core.contracts.derive import contract_of
 from perdure_core.ir.allowlist import NEED_A_RUN, REFUSED_ATTRIBUTES
-from perdure_core.ir.literals import literal, text_of, value_of
+from perdure_core.ir.literals import literal, text_of
 from perdure_core.ir.nodes import CHILD_FIELDS, FIELDS, Node, walk
 
 if TYPE_CHECKING:
@@ -43,7 +51,7 @@ class Converter:
         self._functions: list[str] = []
         #: In a class body, the names that it has bound so far.
         self.class_names: frozenset[str] = frozenset()
-        self.type_params: list[str] = []
+        self.type_params: list[Node] = []
         self.in_annotation = False
 
     def block(self, statements: list[Node]) -> list[Node]:
@@ -52,7 +60,7 @@ class Converter:
     def convert(self, node: Node) -> Node:
         try:
             for changed in changed_in_place(node):
-                self._check_not_shared(changed, by_method=node["op"] == "call")
+                self._check_not_shared(changed, node)
             special = getattr(self, f"_{node['op']}", None)
             converted: Node = special(node) if special else self._plain(node)
         except Refusal as refusal:
@@ -73,11 +81,11 @@ class Converter:
 
     # Names
 
-    def _meaning(self, node: Node) -> Meaning | None:
+    def meaning(self, node: Node) -> Meaning | None:
         """What a name or a dotted name refers to. None for anything known only at run time."""
         names = self.builder.names
         if node["op"] == "attr":
-            base = self._meaning(node["value"])
+            base = self.meaning(node["value"])
             return names.attribute(base, node["name"]) if isinstance(base, Namespace) else None
         if node["op"] != "name":
             return None
@@ -96,8 +104,9 @@ class Converter:
                 )
         if name == "__class__" or name in self.class_names and not self._open:
             return None
-        if name in self.type_params:
-            return Std("typing.Any", Any)
+        for param in reversed(self.type_params):
+            if param["name"] == name:
+                return Written(name, self.unit.scope, param, UNKNOWN)
         return names.resolve(self.unit.scope, name)
 
     def _reference(self, meaning: Meaning) -> Node:
@@ -118,10 +127,13 @@ class Converter:
                 raise Refusal(
                     "outside-call", "hash differs between processes", "use hashlib or zlib.crc32"
                 )
+        if isinstance(meaning, Written) and aliases.contains_itself(meaning, self.builder.names):
+            problem = f"the type alias {meaning.name} contains itself"
+            raise Refusal("unsupported", problem, "use pydantic.JsonValue, or a recursive class")
         return self.builder.reference(meaning, self.unit, optional=self.in_annotation)
 
     def _name(self, node: Node) -> Node:
-        meaning = self._meaning(node)
+        meaning = self.meaning(node)
         if meaning is None and node["name"] in self.class_names:
             self.builder.use_attribute(node["name"], self.unit)
         return self._plain(node) if meaning is None else self._reference(meaning)
@@ -129,27 +141,28 @@ class Converter:
     def _attr(self, node: Node) -> Node:
         if node["name"] in REFUSED_ATTRIBUTES:
             raise Refusal("internals", f"{node['name']} shows the interpreter's insides")
-        meaning = self._meaning(node)
+        meaning = self.meaning(node)
         if meaning is not None:
             return self._reference(meaning)
         self.builder.use_attribute(node["name"], self.unit)
         return self._plain(node)
 
-    def _check_not_shared(self, changed: Node, by_method: bool) -> None:
-        root = root_of(changed)
+    def _check_not_shared(self, changed: Node, change: Node) -> None:
+        root, by_method = root_of(changed), change["op"] == "call"
         if root["op"] != "name":
             return
-        meaning = self._meaning(root)
+        meaning = self.meaning(root)
         is_class = root["name"] == "cls" and self.unit.member is not None
         if isinstance(meaning, Namespace):
-            shared = not by_method
+            inner = self.meaning(changed)
+            shared = not by_method or isinstance(inner, Written) and is_container(inner.live)
         elif is_class or isinstance(meaning, Written) and meaning.node["op"] == "class":
             # A class's own `update` or `add` is a method like any other.
             shared = (
                 not (by_method and root is changed) and "__init_subclass__" not in self._functions
             )
         else:
-            shared = isinstance(meaning, Written)
+            shared = isinstance(meaning, Written) and may_change(change, meaning.live)
         if shared:
             problem = f"this changes {root['name']}, which all Runs share and no Run stores"
             raise Refusal("module-state", problem, _STATE_HELP)
@@ -169,7 +182,7 @@ class Converter:
     def function(self, node: Node) -> Node:
         """A function's `params` and `body`."""
         params = self.block(node["params"])
-        with self._inside(bindings_of(node["body"], node["params"]), node["name"]):
+        with self._inside(locals_of(node), node["name"]):
             return {"params": params, "body": self.block(node["body"])}
 
     def _def(self, node: Node) -> Node:
@@ -177,7 +190,7 @@ class Converter:
 
     def _lambda(self, node: Node) -> Node:
         params = self.block(node["params"])
-        with self._inside(bindings_of([node["value"]], node["params"]), "<lambda>"):
+        with self._inside(locals_of(node), "<lambda>"):
             return self._plain(node, params=params)
 
     def _comprehension(self, node: Node) -> Node:
@@ -190,8 +203,7 @@ class Converter:
                 "use a list comprehension",
             )
         source = self.convert(first["source"])
-        own = {name: [c] for c in node["clauses"] for name in target_names(c["target"])}
-        with self._inside(own, "<comprehension>"):
+        with self._inside(locals_of(node), "<comprehension>"):
             return self._plain(
                 node, clauses=[self._plain(first, source=source), *self.block(others)]
             )
@@ -241,8 +253,8 @@ class Converter:
     def _call(self, node: Node) -> Node:
         function = node["function"]
         try:
-            meaning = self._meaning(function)
-            owner = self._meaning(function["value"]) if function["op"] == "attr" else None
+            meaning = self.meaning(function)
+            owner = self.meaning(function["value"]) if function["op"] == "attr" else None
         except Refusal:
             return self._plain(node)  # which reports it at the name
         std = meaning.name if isinstance(meaning, Std) else ""
@@ -255,6 +267,8 @@ class Converter:
             )
         if std in _WAITS:
             return self._wait(node, std)
+        if std == "typing.cast" and len(node["args"]) == 2:
+            return self.convert(node["args"][1])  # its type need not be one that a flow can use
         if std == "logging.getLogger" and [a.get("name") for a in node["args"]] == ["__name__"]:
             return self._plain(node, args=[])  # the source map gives the name back
         if std in _BY_NAME:
@@ -280,14 +294,14 @@ class Converter:
                 "these are not a wait's arguments",
                 f"write {std[8:]}(name, Type, within=...)",
             )
-        hint = self._live_type(given["type"]) if "type" in given else Any
+        hint = wait_types.live_type(self, given["type"]) if "type" in given else Any
         name = self.convert(given["name"])
         message = {
             "op": "message",
             "kind": _WAITS[std],
             "name": text_of(name),
             "contract": contract_of(
-                hint, self.builder.class_namer(self.unit), self.unit.scope.live
+                hint, self.builder.class_namer(self.unit), self.unit.scope.visible()
             ),
         }
         keywords = self.block([k for k in node["keywords"] if k["name"] == "within"])
@@ -297,41 +311,3 @@ class Converter:
             "args": [name, message],
             "keywords": keywords,
         }
-
-    def _live_type(self, node: Node) -> Any:
-        try:
-            meaning = self._meaning(node)
-        except Refusal:  # a class that a flow cannot use can still be a contract
-            holder = self.unit.scope.holder_of(node["name"])
-            if node["op"] != "name" or node["name"] not in holder.live:
-                raise
-            return holder.live[node["name"]]
-        if meaning is not None and meaning.live is not UNKNOWN:
-            return meaning.live
-        try:
-            match node["op"]:
-                case "const":
-                    return value_of(node)
-                case "attr":
-                    return getattr(self._live_type(node["value"]), node["name"])
-                case "index":
-                    return self._live_type(node["value"])[self._live_type(node["index"])]
-                case "tuple":
-                    return tuple(map(self._live_type, node["items"]))
-                case "unary" if node["operator"] == "-":
-                    return -self._live_type(node["value"])
-                case "binary" if node["operator"] == "|":
-                    sides = self._live_type(node["left"]), self._live_type(node["right"])
-                    return operator.getitem(typing.cast(Any, typing.Union), sides)
-                case "call" if isinstance(self._meaning(node["function"]), Std):
-                    keywords = {k["name"]: self._live_type(k["value"]) for k in node["keywords"]}
-                    return self._live_type(node["function"])(
-                        *map(self._live_type, node["args"]), **keywords
-                    )
-        except (TypeError, AttributeError):
-            pass
-        raise Refusal(
-            "wait-type",
-            "the type of a wait must be known when the flow is compiled",
-            "write the type itself, or use typing.Any",
-        )

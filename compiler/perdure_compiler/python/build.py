@@ -15,8 +15,7 @@ from typing import Any
 
 from perdure_compiler import checks
 from perdure_compiler.diagnostics import CompileError, Diagnostic, Refusal
-from perdure_compiler.python import classes
-from perdure_compiler.python.bindings import target_names
+from perdure_compiler.python import classes, constants
 from perdure_compiler.python.bodies import Converter
 from perdure_compiler.python.names import UNKNOWN, Meaning, Names, Namespace, Std, Written
 from perdure_compiler.python.scopes import Project, Scope
@@ -24,7 +23,6 @@ from perdure_compiler.python.sources import Source
 from perdure_core.contracts.derive import NameClass, contracts_of, declaration_of
 from perdure_core.errors import PlanError, UsageError
 from perdure_core.flows import Flow
-from perdure_core.ir.literals import literal
 from perdure_core.ir.nodes import Node, deep_recursion
 from perdure_core.ir.plan import Plan, seal_positioned
 from perdure_core.ir.sites import assign_sites
@@ -42,7 +40,8 @@ class Compiled:
     steps: dict[str, Step[..., Any]]
     flows: dict[str, Flow[..., Any]]
     classes: list[type]
-    constants: dict[str, Any]
+    #: What each definition is in this process.
+    originals: dict[str, Any]
     warnings: list[Diagnostic]
 
 
@@ -58,6 +57,7 @@ class Unit:
     #: The key of the nearest optional unit on that way. None if the flow surely needs this one.
     excuse: object
     member: Node | None = None
+    index: int = 0
     variable: str = ""
     done: bool = False
     members: dict[int, Node] = field(default_factory=dict)
@@ -95,6 +95,7 @@ class Builder:
         #: Each attribute name in use, with the unit that uses it and whether it surely does.
         self._attributes: dict[str, tuple[Unit, bool]] = {}
         self._unreached: dict[str, list[Unit]] = {}
+        self._bound: dict[int, dict[str, int]] = {}
 
     def build(self, flow: Flow[..., Any]) -> None:
         try:
@@ -153,12 +154,8 @@ class Builder:
                 entry.node, "too-large", str(error), "split it up"
             )
             raise CompileError([problem]) from None
-        constants = {
-            name: unit.live
-            for name, unit in units.items()
-            if self._definitions[name]["op"] == "constant" and unit.live is not UNKNOWN
-        }
-        return Compiled(plan, self._steps, self._flows, self._classes, constants, found)
+        originals = {name: unit.live for name, unit in units.items() if unit.live is not UNKNOWN}
+        return Compiled(plan, self._steps, self._flows, self._classes, originals, found)
 
     def refuse(self, unit: Unit, node: Node, refusal: Refusal) -> None:
         code = refusal.code
@@ -182,8 +179,8 @@ class Builder:
         if isinstance(meaning, Written):
             is_class = meaning.node["op"] == "class" and isinstance(live, type)
             is_constant = meaning.node["op"] not in ("def", "class")
-            key = (id(meaning.node), meaning.name) if is_constant else id(meaning.node)
-            excuse = key if optional and is_class else user.excuse
+            key = live if is_class else (meaning.scope, id(meaning.node), meaning.name)
+            excuse = id(meaning.node) if optional and is_class else user.excuse
             unit = self._reach(key, meaning.name, meaning.scope, meaning.node, live, user, excuse)
             unit.variable = meaning.name if is_constant else ""
         elif isinstance(live, Step):
@@ -212,7 +209,12 @@ class Builder:
             ):
                 if outer := loaded_class(cls.__module__, outer_name):
                     return f"{name(outer)}.{cls.__name__}"
-            return str(self.reference(self.names.of_class(cls), user, optional=True)["name"])
+            meaning = self.names.of_class(cls)
+            reference = self.reference(meaning, user, optional=True)
+            if isinstance(meaning, Written):
+                for subclass in classes.subclasses_beside(cls, meaning.scope):
+                    self.reference(self.names.of_class(subclass), user, optional=True)
+            return str(reference["name"])
 
         return name
 
@@ -227,6 +229,11 @@ class Builder:
                 "outside-call",
                 f"{cls.__name__} is from outside the project, so a flow holds it only as data",
             )
+
+    def bound_in(self, owner: Node) -> dict[str, int]:
+        if id(owner) not in self._bound:
+            self._bound[id(owner)] = classes.first_bindings(owner)
+        return self._bound[id(owner)]
 
     def use_attribute(self, name: str, user: Unit, surely: bool = True) -> None:
         """`*` stands for a name that is computed at run time."""
@@ -305,15 +312,13 @@ class Builder:
         converter, node = Converter(self, unit), unit.node
         if unit.owner is not None:
             return self._convert_member(converter, unit, unit.owner)
-        if isinstance(unit.live, Flow):
+        if isinstance(unit.live, Flow) and not unit.variable:
             definition = self._convert_flow(converter, unit, unit.live)
         elif node["op"] == "def":
             definition = converter.convert(node)
         elif unit.variable:
-            definition = {
-                "op": "constant",
-                "value": _assigned(node, unit.variable, converter.convert(node["value"])),
-            }
+            constant = Written(unit.variable, unit.scope, node, unit.live)
+            definition = {"op": "constant", "value": constants.value(converter, constant)}
         elif node["op"] == "data" or unit.excuse == id(node) and id(node) in self._left_out:
             self._classes.append(unit.live)
             definition = classes.as_data(outline_of(unit.live), self._base_referrer(unit))
@@ -328,10 +333,10 @@ class Builder:
         return lambda base: self.reference(self.names.of_class(base), user, optional=True)
 
     def _convert_flow(self, converter: Converter, unit: Unit, flow: Flow[..., Any]) -> Node:
-        if len(unit.node["decorators"]) > 1 or hasattr(flow.function, "__wrapped__"):
+        if hasattr(flow.function, "__wrapped__"):
             raise Refusal(
                 "unsupported",
-                "a flow takes no other decorator",
+                "a flow cannot be wrapped by another decorator",
                 "decorate a helper that the flow calls",
             )
         outcome = flow.outcome_step and self._step(flow.outcome_step, unit)
@@ -339,7 +344,7 @@ class Builder:
         return {"op": "flow", **converter.function(unit.node), **contracts, "compensated": outcome}
 
     def _plan_members(self, owner: Unit) -> None:
-        for member in owner.node["body"]:
+        for index, member in enumerate(owner.node["body"]):
             names = classes.member_names(member)
             name = ".".join([owner.name, *names[:1]])
             unit = Unit(
@@ -350,6 +355,7 @@ class Builder:
                 (*owner.via[:-1], name),
                 owner.excuse,
                 member,
+                index,
                 owner=owner,
             )
             if classes.is_structural(member, owner.live, self.project.owns):
@@ -362,28 +368,12 @@ class Builder:
                 self._unreached.setdefault(each, []).append(unit)
 
     def _convert_member(self, converter: Converter, unit: Unit, owner: Unit) -> None:
-        member = unit.member
-        assert member is not None
-        index = next(i for i, each in enumerate(owner.node["body"]) if each is member)
+        member, index = owner.node["body"][unit.index], unit.index
         converter.type_params = owner.node["type_params"]
         if unit.excuse == id(member) and id(member) in self._left_out:
             owner.members[index] = classes.absent(classes.member_names(member)[0])
         else:
-            owner.members[index] = classes.convert_member(converter, owner.node, member, owner.live)
-
-
-def _assigned(statement: Node, name: str, value: Node) -> Node:
-    """The part of an assignment's value that one name gets."""
-    for target in statement.get("targets", ()):
-        if target["op"] != "name" and name in target_names(target):
-            items = [item.get("name") for item in target["items"]]
-            if None in items:
-                raise Refusal(
-                    "not-constant", f"{name} comes from a nested assignment", "assign it on its own"
-                )
-            listed = {"op": "list", "items": [{"op": "star", "value": value}]}
-            return {"op": "index", "value": listed, "index": literal(items.index(name))}
-    return value
+            owner.members[index] = classes.convert_member(converter, owner.node, index, owner.live)
 
 
 def _home(unit: Unit) -> tuple[str, str, str]:

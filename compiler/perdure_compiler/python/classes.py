@@ -10,9 +10,12 @@ from typing import Any
 
 from perdure_compiler.diagnostics import Refusal
 from perdure_compiler.python.bodies import Converter
-from perdure_core.ir.literals import literal
-from perdure_core.ir.nodes import Node
-from perdure_core.values.classes import Outline, family_of, is_model
+from perdure_compiler.python.names import Live
+from perdure_compiler.python.scopes import Scope
+from perdure_core.declared import Declared
+from perdure_core.ir.literals import call_of, literal
+from perdure_core.ir.nodes import Node, walk
+from perdure_core.values.classes import Outline, family_of, fields_of, is_model
 
 #: A method with one of these names may well be meant for a builtin, not for the user's class.
 COMMON_ATTRIBUTES = frozenset(
@@ -44,6 +47,7 @@ COMMON_ATTRIBUTES = frozenset(
     "reply",
 }
 
+_MARKERS = {"ClassVar": "typing.ClassVar", "InitVar": "dataclasses.InitVar"}
 _ONLY_BINDS = ("staticmethod", "classmethod", "property", "cached_property", "setter", "deleter")
 
 
@@ -56,8 +60,12 @@ def member_names(member: Node) -> list[str]:
 def is_structural(member: Node, cls: Any, is_project: Callable[[str], bool]) -> bool:
     """Whether Python or a library may use the member without the flow naming it."""
     names = member_names(member)
-    if member["op"] not in ("def", "assign", "class") or not names or not isinstance(cls, type):
+    if not names or not isinstance(cls, type):
         return True
+    if member["op"] == "field" and not _is_class_variable(member, cls):
+        return True
+    if _declared(cls, member) is not None:
+        return False
     if getattr(cls, "_is_protocol", False) or member["op"] == "class":
         return True
     if member["op"] == "assign" and family_of(cls) in ("enum", "model"):
@@ -65,7 +73,7 @@ def is_structural(member: Node, cls: Any, is_project: Callable[[str], bool]) -> 
     if any(decorator.get("name") not in _ONLY_BINDS for decorator in member.get("decorators", ())):
         return True
     inherited = [base for base in cls.__mro__ if not is_project(base.__module__)]
-    fields = getattr(cls, "__dataclass_fields__", ())
+    fields = fields_of(cls)
     return any(
         name.startswith("_")
         and name.endswith("_")
@@ -75,12 +83,28 @@ def is_structural(member: Node, cls: Any, is_project: Callable[[str], bool]) -> 
     )
 
 
+def _is_class_variable(field: Node, cls: type) -> bool:
+    marked = any(part.get("name") == "ClassVar" for part in walk(field["annotation"]))
+    return field["value"] is not None and (marked or family_of(cls) in ("object", "exception"))
+
+
+def _declared(cls: Any, member: Node) -> Declared | None:
+    """The flow or step that a `def` in a class body made."""
+    live = (
+        vars(cls).get(member["name"]) if isinstance(cls, type) and member["op"] == "def" else None
+    )
+    live = live.__func__ if isinstance(live, staticmethod) else live
+    return live if isinstance(live, Declared) else None
+
+
 def header(converter: Converter, node: Node) -> Node:
     """A class with no members yet."""
     converter.type_params = [*converter.type_params, *node["type_params"]]
     bases = converter.block(node["bases"])
     if node["type_params"]:
-        variables = [_call("typing.TypeVar", literal(name)) for name in node["type_params"]]
+        variables = converter.block(
+            [{"op": "name", "name": param["name"]} for param in node["type_params"]]
+        )
         generic = {"op": "std", "name": "typing.Generic"}
         bases.append(
             {"op": "index", "value": generic, "index": {"op": "tuple", "items": variables}}
@@ -96,24 +120,29 @@ def header(converter: Converter, node: Node) -> Node:
     }
 
 
-def convert_member(converter: Converter, owner: Node, member: Node, cls: Any) -> Node:
-    outer = converter.class_names
-    earlier = owner["body"][: next(i for i, each in enumerate(owner["body"]) if each is member)]
+def convert_member(converter: Converter, owner: Node, index: int, cls: Any) -> Node:
+    outer, member = converter.class_names, owner["body"][index]
+    bound = converter.builder.bound_in(owner)
     converter.class_names = frozenset(
-        name
-        for each in earlier
-        if each.get("value", True) is not None
-        for name in member_names(each)
+        part["name"]
+        for part in walk(member)
+        if part["op"] == "name" and bound.get(part["name"], index) < index
     )
+    # An override may be what makes a class concrete, or what makes it fit a protocol.
+    for name in member_names(member):
+        converter.builder.use_attribute(name, converter.unit, surely=False)
     try:
         if member["op"] == "field":
             return _field(converter, owner, member, cls)
         if member["op"] == "class":
             inner = getattr(cls, member["name"], None)
             head = header(converter, member)
-            return head | {
-                "body": [convert_member(converter, member, m, inner) for m in member["body"]]
-            }
+            places = range(len(member["body"]))
+            return head | {"body": [convert_member(converter, member, i, inner) for i in places]}
+        if declared := _declared(cls, member):
+            value = converter.builder.reference(Live(declared), converter.unit)
+            targets = [{"op": "name", "name": member["name"]}]
+            return {"op": "assign", "targets": targets, "value": value, "at": member["at"]}
         if member["op"] == "assign" and len(member_names(member)) == len(member["targets"]):
             targets = [{"op": "name", "name": name} for name in member_names(member)]
             value = converter.convert(member["value"])
@@ -123,17 +152,67 @@ def convert_member(converter: Converter, owner: Node, member: Node, cls: Any) ->
                 "unsupported", "a class body can only define names", "move this out of the class"
             )
             converter.builder.refuse(converter.unit, member, refusal)
-        return converter.convert(member) if member["op"] == "def" else absent("_")
+            return absent("_")
+        method = converter.convert(member)
+        return method | {"decorators": list(map(_without_annotation, method["decorators"]))}
     finally:
         converter.class_names = outer
+
+
+def _without_annotation(decorator: Node) -> Node:
+    """A Plan's functions have no annotations, and `computed_field` insists on a return type."""
+    callee = decorator.get("function", decorator)
+    if callee["op"] != "std" or callee["name"] != "pydantic.computed_field":
+        return decorator
+    call = call_of(callee["name"]) if callee is decorator else decorator
+    if any(keyword["name"] == "return_type" for keyword in call["keywords"]):
+        return call
+    anything = {
+        "op": "keyword",
+        "name": "return_type",
+        "value": {"op": "std", "name": "typing.Any"},
+    }
+    return call | {"keywords": [*call["keywords"], anything]}
+
+
+def subclasses_beside(cls: type, scope: Scope) -> list[type]:
+    """Those with methods, written in the same block. A step may give one in place of `cls`.
+
+    Others are left out, since which of them exist depends on what has been imported.
+    """
+    subclasses: list[type] = type.__subclasses__(cls)
+    found = [
+        subclass
+        for subclass in subclasses
+        if scope.live.get(subclass.__name__) is subclass
+        and (binders := scope.bindings.get(subclass.__name__))
+        and binders[-1]["op"] == "class"
+    ]
+    descendants = [inner for subclass in found for inner in subclasses_beside(subclass, scope)]
+    with_methods = [
+        subclass
+        for subclass in found
+        if any(member["op"] == "def" for member in scope.bindings[subclass.__name__][-1]["body"])
+    ]
+    return sorted({*with_methods, *descendants}, key=lambda subclass: subclass.__name__)
+
+
+def first_bindings(owner: Node) -> dict[str, int]:
+    """Each name that a class body binds, with the index of the first member that does."""
+    found: dict[str, int] = {}
+    for index, member in enumerate(owner["body"]):
+        for name in member_names(member) if member.get("value", True) is not None else ():
+            found.setdefault(name, index)
+    return found
 
 
 def _field(converter: Converter, owner: Node, member: Node, cls: Any) -> Node:
     value = member["value"] and converter.convert(member["value"])
     visible = converter.class_names
     # `date: date | None` means the type, even below a field called `date`.
-    converter.class_names = (
-        frozenset(m["name"] for m in owner["body"] if m["op"] == "class") & visible
+    bound = converter.builder.bound_in(owner)
+    converter.class_names = frozenset(
+        n for n in visible if owner["body"][bound[n]]["op"] != "field"
     )
     # Only pydantic acts on annotations, so elsewhere one that cannot be compiled costs nothing.
     converter.in_annotation = True
@@ -141,8 +220,9 @@ def _field(converter: Converter, owner: Node, member: Node, cls: Any) -> Node:
         annotation = converter.convert(member["annotation"])
     except Refusal as refusal:
         annotation = {"op": "std", "name": "typing.Any"}
-        if member["annotation"].get("value", {}).get("name") == "ClassVar":
-            annotation = {"op": "std", "name": "typing.ClassVar"}
+        outermost = member["annotation"]["value"] if member["annotation"]["op"] == "index" else {}
+        if marker := _MARKERS.get(outermost.get("name", "")):
+            annotation = {"op": "std", "name": marker}
         elif isinstance(cls, type) and (is_model(cls) or hasattr(cls, "__pydantic_fields__")):
             converter.builder.refuse(converter.unit, member["annotation"], refusal)
     finally:
@@ -176,18 +256,9 @@ def _value(value: Any, name: str) -> Node:
     if isinstance(value, tuple):
         return {"op": "tuple", "items": [_value(item, name) for item in value]}
     if isinstance(value, decimal.Decimal):
-        return _call("decimal.Decimal", literal(str(value)))
+        return call_of("decimal.Decimal", literal(str(value)))
     try:
         return literal(value)
     except TypeError:
         problem = f"the value of the enum member {name} is a {type(value).__name__}, not a literal"
         raise Refusal("not-constant", problem, "have the step return the member's name") from None
-
-
-def _call(std: str, argument: Node) -> Node:
-    return {
-        "op": "call",
-        "function": {"op": "std", "name": std},
-        "args": [argument],
-        "keywords": [],
-    }

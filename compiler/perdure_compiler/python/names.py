@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import builtins
+import enum
 import importlib
+import importlib.util
 import inspect
 import sys
+import typing
+from collections.abc import MutableMapping, MutableSequence, MutableSet
 from dataclasses import dataclass
 from typing import Any
 
 from perdure_compiler.diagnostics import Refusal
-from perdure_compiler.python.scopes import Project, Scope, learn_closures
+from perdure_compiler.python.scopes import Project, Scope
 from perdure_core.declared import Declared
 from perdure_core.errors import describe
 from perdure_core.ir.allowlist import ALLOWED, name_of_native
@@ -18,6 +22,7 @@ from perdure_core.ir.nodes import Node, walk
 from perdure_core.values.classes import family_of
 
 UNKNOWN: Any = object()
+NOT_A_CONSTANT = "pass it to the flow as an argument, or read it in a @component"
 _NAMESPACES = ("perdure.wait",)
 _BETTER = {
     "time.sleep": "use `await asyncio.sleep(...)`, which is durable",
@@ -59,6 +64,16 @@ class Written:
     node: Node
     live: Any
 
+    @property
+    def is_type_alias(self) -> bool:
+        is_alias = typing.get_origin(self.live) or type(self.live).__name__ == "TypeAliasType"
+        return "as_type" in self.node and bool(is_alias)
+
+    @property
+    def is_table_of_steps(self) -> bool:
+        """Steps are live objects, so it does not matter how a container of them was filled."""
+        return _holds_only_steps(self.live) and not _sets_options(self.scope, self.name)
+
 
 Meaning = Std | Namespace | Live | Written
 
@@ -66,39 +81,76 @@ Meaning = Std | Namespace | Live | Written
 class Names:
     def __init__(self, project: Project) -> None:
         self.project = project
+        self._known: dict[tuple[Scope, str], Meaning] = {}
+        self._following: set[tuple[Scope, str]] = set()
 
     def resolve(self, scope: Scope, name: str) -> Meaning:
-        holder = scope.holder_of(name)
-        live, binders = holder.live.get(name, UNKNOWN), holder.bindings.get(name, [])
-        configured = any(
-            n.get("name") == "options" for b in binders if b["op"] != "def" for n in walk(b)
-        )
-        if isinstance(live, Declared) and not configured:
-            return Live(live)
+        key = scope.holder_of(name), name
+        if key not in self._known:
+            self._known[key] = self._resolve(*key)
+        return self._known[key]
+
+    def _resolve(self, holder: Scope, name: str) -> Meaning:
+        live = holder.live.get(name, UNKNOWN)
         if inspect.ismodule(live):
             return Namespace(live.__name__, live)
-        if not binders:
-            return self._unbound(holder, name, live)
-        if len(binders) > 1:
-            binders = self._the_one_that_ran(holder, name, binders, live)
-        binder = binders[0]
-        if binder["op"] == "import":
-            return self.imported(holder, binder)
+        if isinstance(live, Declared) and not _sets_options(holder, name):
+            return self._as_imported(holder, name, live) or Live(live)
+        if meaning := self._as_imported(holder, name, live):
+            return meaning
+        binders = holder.bindings.get(name, [])
+        own = [binder for binder in binders if binder["op"] != "import"]
+        if not own:
+            return self._not_written(holder, name, binders, live)
+        binder = own[0] if len(own) == 1 else self._the_one_that_ran(name, own, live)
         if binder["op"] in ("def", "class"):
-            if live is not UNKNOWN:
-                learn_closures(holder, live)
-            return Written(name, holder, binder, live)
+            return self._definition(holder, binder, live)
         if isinstance(live, type) and live.__name__ == name and family_of(live) != "object":
             return self.of_class(live)  # made by a call, such as namedtuple(...)
         if binder["op"] not in ("assign", "field"):
             return self._by_value(name, live)
-        if name in holder.changes:
-            raise Refusal(
-                "module-state",
-                f"{name} is changed on line {holder.changes[name]['at'][0]}, so it is no constant",
-                "pass it to the flow as an argument, or read it in a @component",
-            )
-        return Written(name, holder, binder, live)
+        constant = Written(name, holder, binder, live)
+        for change in holder.changes.get(name, ()):
+            if may_change(change, live) and not constant.is_table_of_steps:
+                problem = f"{name} is changed on line {change['at'][0]}, so it is no constant"
+                raise Refusal("module-state", problem, NOT_A_CONSTANT)
+        return constant
+
+    def _as_imported(self, holder: Scope, name: str, live: Any) -> Meaning | None:
+        """What the name means where it came from, if an import gave it the value that it has."""
+        for node in reversed([*holder.bindings.get("*", ()), *holder.bindings.get(name, ())]):
+            if node["op"] != "import" or not node["attribute"]:
+                continue
+            module = _already_imported(holder, node["module"])
+            attribute = name if node["attribute"] == "*" else node["attribute"]
+            if live is not UNKNOWN and getattr(module, attribute, UNKNOWN) is live:
+                if (holder, name) not in self._following:  # modules may import from each other
+                    self._following.add((holder, name))
+                    try:
+                        return self.attribute(Namespace(module.__name__, module), attribute)
+                    finally:
+                        self._following.remove((holder, name))
+        return None
+
+    def _not_written(self, holder: Scope, name: str, imports: list[Node], live: Any) -> Meaning:
+        if not imports:
+            return self._unbound(name, live)
+        meaning = self.imported(holder, imports[-1])
+        if live is not UNKNOWN and isinstance(meaning, Written | Live):
+            raise _replaced(name)
+        return meaning
+
+    def _definition(self, holder: Scope, node: Node, live: Any) -> Meaning:
+        name = node["name"]
+        if live is UNKNOWN:
+            return Written(name, holder, node, live)
+        is_code = inspect.isfunction(live) or isinstance(live, type)
+        is_own = is_code and (live.__module__, live.__name__) == (holder.module_name, name)
+        if not is_own and not node["decorators"] and not _is_renamed(live, holder, name):
+            raise _replaced(name)
+        if is_own and holder.parent is not None:
+            self.project.locate(live)  # which learns the locals that it closes over
+        return Written(name, holder, node, live)
 
     def attribute(self, namespace: Namespace, name: str) -> Meaning:
         live = getattr(namespace.live, name, UNKNOWN)
@@ -128,11 +180,7 @@ class Names:
             return Live(cls)
         return Written(cls.__name__, *found, cls)
 
-    def _unbound(self, scope: Scope, name: str, live: Any) -> Meaning:
-        for node in reversed(scope.bindings.get("*", [])):
-            module = self.imported(scope, node | {"attribute": None})
-            if isinstance(module, Namespace) and getattr(module.live, name, ()) is live:
-                return self.attribute(module, name)
+    def _unbound(self, name: str, live: Any) -> Meaning:
         if name.startswith("__") and name.endswith("__"):
             raise Refusal("internals", f"{name} depends on where the code lives", "use a string")
         if live is not UNKNOWN:
@@ -141,18 +189,11 @@ class Names:
             return self._outside(f"builtins.{name}", getattr(builtins, name))
         raise Refusal("unknown-name", f"{name} is not defined", "define it, or import it")
 
-    def _the_one_that_ran(
-        self, scope: Scope, name: str, binders: list[Node], live: Any
-    ) -> list[Node]:
-        if all(binder["op"] == "import" for binder in binders):
-            for binder in reversed(binders):
-                module = sys.modules.get(binder["module"])
-                if getattr(module, binder["attribute"] or "", module) is live:
-                    return [binder]
-            return binders[-1:]
+    def _the_one_that_ran(self, name: str, binders: list[Node], live: Any) -> Node:
         if all(binder["op"] in ("def", "class") for binder in binders):
-            found = self.project.locate(live) if hasattr(live, "__qualname__") else None
-            return [found[1]] if found and any(found[1] is b for b in binders) else binders[-1:]
+            is_code = inspect.isfunction(live) or isinstance(live, type)
+            found = self.project.locate(live) if is_code else None
+            return found[1] if found and any(found[1] is b for b in binders) else binders[-1]
         raise Refusal(
             "module-state",
             f"{name} is assigned more than once (line {binders[1]['at'][0]}), so it is no constant",
@@ -192,3 +233,58 @@ class Names:
         if dotted in _BETTER:
             raise Refusal("outside-call", problem, _BETTER[dotted])
         raise Refusal("outside-call", f"{problem}: it is not known to be pure")
+
+
+def may_change(change: Node, receiver: Any) -> bool:
+    """`FEE.add(x)` changes nothing that can be seen, if `add` is the user's own method."""
+    is_direct_call = change["op"] == "call" and change["function"]["value"]["op"] == "name"
+    return not is_direct_call or is_container(receiver) or receiver is UNKNOWN
+
+
+def is_container(value: Any) -> bool:
+    return isinstance(value, MutableSequence | MutableSet | MutableMapping)
+
+
+def _already_imported(scope: Scope, module: str) -> Any:
+    try:
+        package = scope.module.live.get("__package__")
+        return sys.modules.get(importlib.util.resolve_name(module, package))
+    except ImportError:
+        return None
+
+
+def _is_renamed(live: Any, holder: Scope, name: str) -> bool:
+    """Libraries set `__module__` to where they want a thing to be imported from."""
+    if inspect.isfunction(live):
+        return live.__globals__ is holder.module.live and live.__code__.co_name == name
+    return isinstance(live, type) and live.__name__ == name
+
+
+def _replaced(name: str) -> Refusal:
+    problem = f"{name} was replaced by other code, and a Plan is made from the source"
+    return Refusal("module-state", problem, "patch a step instead, or pass the value to the flow")
+
+
+def _holds_only_steps(value: Any, depth: int = 4) -> bool:
+    if type(value) is dict and all(isinstance(key, str | int | enum.Enum) for key in value):
+        value = list(value.values())
+    if type(value) not in (list, tuple) or not value or not depth:
+        return False
+    return all(isinstance(each, Declared) or _holds_only_steps(each, depth - 1) for each in value)
+
+
+def _sets_options(scope: Scope, name: str) -> bool:
+    """Outside a flow `step.options(...)` gives the step itself, so only the source shows it."""
+    pending, seen = [name], {name}
+    for each in pending:
+        holder = scope.holder_of(each)
+        binders = holder.bindings.get(each, [])
+        if isinstance(holder.live.get(each), Declared) and all(b["op"] == "def" for b in binders):
+            continue
+        for node in walk(*binders, *holder.changes.get(each, ())):
+            if node["op"] == "call" and node["function"].get("name") == "options":
+                return True
+            if node["op"] == "name" and node["name"] not in seen:
+                seen.add(node["name"])
+                pending.append(node["name"])
+    return False

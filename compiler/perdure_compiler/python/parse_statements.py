@@ -1,7 +1,8 @@
 """libcst statements to source-tree nodes.
 
 Beyond the IR's statements, a source tree has `import`, `global`, `field` (an annotated name),
-`class` and `unsupported`. Docstrings, `pass` and the annotations of functions leave no trace.
+`class`, `type_param` and `unsupported`.
+Docstrings, `pass` and the annotations of functions leave no trace.
 """
 
 from __future__ import annotations
@@ -60,7 +61,8 @@ class _Statements(Expressions):
                     yield {"op": "do", "value": value}
             case cst.Assign():
                 targets = [convert(target.target) for target in node.targets]
-                yield {"op": "assign", "targets": targets, "value": convert(node.value)}
+                value = convert(node.value)
+                yield {"op": "assign", "targets": targets, "value": value, **self._as_type(node)}
             case cst.AnnAssign(target=cst.Name() as name):
                 annotation = self.annotation(node.annotation.annotation)
                 yield {
@@ -68,6 +70,7 @@ class _Statements(Expressions):
                     "name": identifier(name),
                     "annotation": annotation,
                     "value": optional(node.value),
+                    **self._as_type(node),
                 }
             case cst.AnnAssign():
                 if node.value is not None:
@@ -77,11 +80,9 @@ class _Statements(Expressions):
                         "value": convert(node.value),
                     }
             case cst.TypeAlias():
-                yield {
-                    "op": "assign",
-                    "targets": [convert(node.name)],
-                    "value": self.annotation(node.value),
-                }
+                value = self.annotation(node.value)
+                generic = {"as_type": value, "type_params": self._type_params(node)}
+                yield {"op": "assign", "targets": [convert(node.name)], "value": value, **generic}
             case cst.AugAssign():
                 operator = OPERATORS[type(node.operator).__name__.removesuffix("Assign")]
                 yield {
@@ -141,13 +142,12 @@ class _Statements(Expressions):
                 yield {"op": "def", **self._named_block(node), **signature}
             case cst.ClassDef():
                 given = self.arguments([*node.bases, *node.keywords])
-                generic = node.type_parameters.params if node.type_parameters else ()
                 yield {
                     "op": "class",
                     **self._named_block(node),
                     "bases": given["args"],
                     "keywords": given["keywords"],
-                    "type_params": [identifier(param.param.name) for param in generic],
+                    "type_params": self._type_params(node),
                 }
             case cst.Pass():
                 pass
@@ -155,6 +155,19 @@ class _Statements(Expressions):
                 yield unsupported(
                     f"this statement ({type(node).__name__})", "write it as Python 3.11 would"
                 )
+
+    def _as_type(self, node: cst.Assign | cst.AnnAssign) -> Node:
+        """How the value reads if it turns out to be a type alias, whose strings are names."""
+        may_be_alias = isinstance(node.value, cst.Subscript | cst.BinaryOperation)
+        return {"as_type": self.annotation(node.value)} if node.value and may_be_alias else {}
+
+    def _type_params(self, node: cst.ClassDef | cst.TypeAlias) -> list[Node]:
+        found = []
+        for each in node.type_parameters.params if node.type_parameters else ():
+            name, bound = identifier(each.param.name), getattr(each.param, "bound", None)
+            param = {"op": "type_param", "name": name, "bound": bound and self.annotation(bound)}
+            found.append(self.placed(param, each))
+        return found
 
     def _named_block(self, node: cst.FunctionDef | cst.ClassDef) -> Node:
         decorators = [self.expression(decorator.decorator) for decorator in node.decorators]

@@ -8,11 +8,12 @@ import inspect
 import os
 import sys
 import sysconfig
+from collections.abc import Iterator
 from typing import Any
 
+from perdure_compiler.bindings import bindings_of, changes_in, own_nodes
 from perdure_compiler.diagnostics import Refusal
 from perdure_compiler.python import sources
-from perdure_compiler.python.bindings import bindings_of, changes_in, own_nodes
 from perdure_core.declared import Declared
 from perdure_core.flows import read_source
 from perdure_core.ir.nodes import Node
@@ -34,12 +35,19 @@ class Scope:
         self.module: Scope = parent.module if parent else self
 
     @functools.cached_property
-    def changes(self) -> dict[str, Node]:
+    def changes(self) -> dict[str, list[Node]]:
         return changes_in(self.body)
+
+    def admits(self, values: dict[str, Any]) -> bool:
+        """Whether these locals could be from the same call of this function as the known ones."""
+        return all(self.live.get(name, value) is value for name, value in values.items())
 
     @property
     def module_name(self) -> str:
         return str(self.module.live.get("__name__", ""))
+
+    def visible(self) -> dict[str, Any]:
+        return self.parent.visible() | self.live if self.parent else self.live
 
     def holder_of(self, name: str) -> Scope:
         return self if name in self.bindings or self.parent is None else self.parent.holder_of(name)
@@ -60,7 +68,9 @@ class Project:
         self._packages: set[str] = set()
         self._snapshots: dict[str, bytes] = {}
         self._modules: dict[int, Scope] = {}
-        self._nested: dict[int, Scope] = {}
+        #: A function has a scope for each of its calls, as a factory of flows needs.
+        self._calls: dict[tuple[Scope, int], list[Scope]] = {}
+        self._blocks: dict[int, dict[str, list[Node]]] = {}
 
     def include(self, function: Any, snapshot: bytes | None) -> None:
         self._packages.add(function.__module__.partition(".")[0])
@@ -98,7 +108,7 @@ class Project:
 
     def locate(self, thing: Any) -> tuple[Scope, Node] | None:
         """Where a live function, flow or class was written."""
-        surroundings = thing.surroundings if isinstance(thing, Declared) else {}
+        values = thing.surroundings if isinstance(thing, Declared) else {}
         if isinstance(thing, type):
             known = [s for s in self._modules.values() if s.module_name == thing.__module__]
             module = sys.modules.get(thing.__module__)
@@ -109,24 +119,39 @@ class Project:
             thing = inspect.unwrap(thing)
             scope = self.module(thing.__globals__, thing.__code__.co_filename)
             line = thing.__code__.co_firstlineno
+        values = values | _closed_over(thing)
         body, node = scope.body, None
-        for part in thing.__qualname__.split("."):
+        for part in _written_name(thing).split("."):
             if part == "<locals>" and node is not None:
-                if id(node) not in self._nested:
-                    self._nested[id(node)] = Scope(scope.source, node, scope, {})
-                scope = self._nested[id(node)]
+                scope = self._call_of(node, scope, values)
                 continue
-            named = [
-                n for n in own_nodes(body) if n["op"] in ("def", "class") and n["name"] == part
-            ]
+            named = self._defined_in(body).get(part)
             if not named:
                 return None
             node = named[-1] if line is None else min(named, key=lambda n: _distance(n, line))
             body = node["body"]
         assert node is not None
-        learn_locals(scope, surroundings)
-        learn_closures(scope, thing)
         return scope, node
+
+    def _defined_in(self, body: list[Node]) -> dict[str, list[Node]]:
+        if id(body) not in self._blocks:
+            found = self._blocks[id(body)] = {}
+            for node in own_nodes(body):
+                if node["op"] in ("def", "class"):
+                    found.setdefault(node["name"], []).append(node)
+        return self._blocks[id(body)]
+
+    def _call_of(self, function: Node, parent: Scope, values: dict[str, Any]) -> Scope:
+        calls = self._calls.setdefault((parent, id(function)), [])
+        scope = next((call for call in calls if call.admits(values)), None)
+        if scope is None:
+            calls.append(scope := Scope(parent.source, function, parent, {}))
+        scope.live |= {name: value for name, value in values.items() if name in scope.bindings}
+        return scope
+
+
+def _written_name(thing: Any) -> str:
+    return str(thing.__code__.co_qualname if inspect.isfunction(thing) else thing.__qualname__)
 
 
 def _line_of_class(cls: type) -> int | None:
@@ -143,21 +168,28 @@ def _distance(node: Node, line: int) -> int:
     return int(max(first - line, line - last["at"][0], 0))
 
 
-def learn_locals(scope: Scope, values: dict[str, Any]) -> None:
-    for name, value in values.items():
-        holder = scope.holder_of(name)
-        if holder.parent is not None:
-            holder.live[name] = value
-
-
-def learn_closures(scope: Scope, thing: Any) -> None:
+def _closed_over(thing: Any) -> dict[str, Any]:
     """An enclosing function's locals are gone, except as closures hold them."""
-    if scope.parent is None:
-        return
-    for member in vars(thing).values() if isinstance(thing, type) else [thing]:
-        for attribute in ("__func__", "fget", "func"):
-            member = getattr(member, attribute, member)
-        if inspect.isfunction(member := inspect.unwrap(member) if callable(member) else member):
-            for name, cell in zip(member.__code__.co_freevars, member.__closure__ or ()):
-                with contextlib.suppress(ValueError):  # not assigned yet
-                    learn_locals(scope, {name: cell.cell_contents})
+    outer = _written_name(thing).rpartition("<locals>")[0]
+    found: dict[str, Any] = {}
+    pending = [thing] if outer else []
+    for holder in pending:
+        for member in vars(holder).values() if isinstance(holder, type) else [holder]:
+            for name, value in _cells(member):
+                if name not in found:
+                    found[name] = value
+                    is_code = inspect.isfunction(value) or isinstance(value, type)
+                    if is_code and value.__qualname__.startswith(outer):
+                        pending.append(value)
+    return found
+
+
+def _cells(member: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(member, property | functools.cached_property):
+        member = member.fget if isinstance(member, property) else member.func
+    if isinstance(member, staticmethod | classmethod):
+        member = member.__func__
+    if inspect.isfunction(member) and inspect.isfunction(member := inspect.unwrap(member)):
+        for name, cell in zip(member.__code__.co_freevars, member.__closure__ or ()):
+            with contextlib.suppress(ValueError):  # not assigned yet
+                yield name, cell.cell_contents

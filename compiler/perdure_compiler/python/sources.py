@@ -6,8 +6,10 @@ import contextlib
 import functools
 import hashlib
 import importlib.util
+import io
 import os
 import threading
+import tokenize
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,7 +38,25 @@ class Source:
     ) -> Diagnostic:
         line, column, width = node.get("at") or (1, 0, 1)
         text = self.lines[line - 1] if line <= len(self.lines) else ""
-        return Diagnostic(code, message, help, self.file, line, column, width, text, severity, via)
+        where = self.file, line, column, width, text
+        return Diagnostic(code, message, help, *where, severity, via, self._comments.get(line, ""))
+
+    @functools.cached_property
+    def _comments(self) -> dict[int, str]:
+        """For each line, the comments of the statement that it is part of."""
+        found: dict[int, str] = {}
+        text, first, comments = "\n".join(self.lines), None, ""
+        for token in (
+            tokenize.generate_tokens(io.StringIO(text).readline) if "perdure:" in text else ()
+        ):
+            if token.type == tokenize.COMMENT:
+                comments += token.string if first else ""
+            elif token.type == tokenize.NEWLINE:
+                found |= dict.fromkeys(range(first or 1, token.end[0] + 1), comments)
+                first, comments = None, ""
+            elif token.string.strip():
+                first = first or token.start[0]
+        return found
 
 
 @functools.cache

@@ -32,6 +32,14 @@ class Contract:
         except (Mismatch, RecursionError) as mismatch:
             raise self._error(mismatch) from None
 
+    def check_property(self, name: str, value: Any) -> None:
+        """Check one argument, when the others are not known."""
+        fields = self._shape.fields if isinstance(self._shape, shapes.Record) else {}
+        try:
+            fields.get(name, ANY).check(value, set())
+        except (Mismatch, RecursionError) as mismatch:
+            raise self._error(mismatch) from None
+
     def read(self, data: Any, class_named: ClassNamed) -> Any:
         """Turn JSON into the contract's types. Parts that already have them pass unchanged."""
         try:

@@ -8,17 +8,21 @@ from __future__ import annotations
 
 import collections
 import collections.abc as abc
+import contextlib
 import dataclasses
 import enum
+import functools
 import inspect
 import types
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
+from perdure_core.contracts.annotations import Vocabulary, type_parameters
 from perdure_core.contracts.formats import format_of
 from perdure_core.declared import Declared
+from perdure_core.errors import UsageError, describe
 from perdure_core.ir.allowlist import name_of_native
 from perdure_core.ir.nodes import PARAMETER_KINDS
 from perdure_core.steps import Effect, Step
@@ -62,17 +66,52 @@ def _is_json_scalar(value: Any) -> bool:
 class Deriver:
     """Builds one self-contained schema. `name_class` gives a class its name in the Plan."""
 
-    def __init__(self, name_class: NameClass, surroundings: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, name_class: NameClass, vocabulary: Vocabulary, surroundings: dict[str, Any]
+    ) -> None:
         self._name_class = name_class
-        self._surroundings = surroundings or {}
+        self._vocabulary = vocabulary
+        self._surroundings = surroundings
         self._definitions: dict[str, Schema] = {}
         self._keys: dict[Any, str] = {}
+        #: The hints that are being worked on, outermost first.
+        self._open: list[Any] = []
 
     def finish(self, schema: Schema) -> Schema:
         return {**schema, "$defs": self._definitions} if self._definitions else schema
 
     def schema(self, hint: Any) -> Schema:
-        hint = type(None) if hint is None else hint
+        if isinstance(hint, str | typing.ForwardRef):
+            name, hint = getattr(hint, "__forward_arg__", hint), self._evaluated(hint)
+            if typing.get_origin(hint) and any(hint is each for each in self._open):
+                return self._defined(id(hint), str(name), lambda: self._schema(hint))
+        self._open.append(hint)
+        try:
+            return self._schema(type(None) if hint is None else hint)
+        finally:
+            self._open.pop()
+
+    def _evaluated(self, hint: Any) -> Any:
+        """Text that cannot be read, in a class or inside an alias, promises nothing."""
+        try:
+            return self._vocabulary.evaluate(hint)
+        except Exception:
+            return Any
+
+    @contextlib.contextmanager
+    def _written_in(self, owner: Any) -> Iterator[None]:
+        is_local = "<locals>" in getattr(owner, "__qualname__", "<locals>")
+        nearer = {**(self._surroundings if is_local else {}), owner.__name__: owner}
+        nearer |= type_parameters(owner)
+        if isinstance(owner, type):
+            nearer |= {name: item for name, item in vars(owner).items() if isinstance(item, type)}
+        outer, self._vocabulary = self._vocabulary, Vocabulary.of_module(owner.__module__, nearer)
+        try:
+            yield
+        finally:
+            self._vocabulary = outer
+
+    def _schema(self, hint: Any) -> Schema:
         origin, args = typing.get_origin(hint) or hint, typing.get_args(hint)
         if origin is typing.Annotated:
             return self._constrained(self.schema(args[0]), args[1:])
@@ -87,7 +126,8 @@ class Deriver:
         if isinstance(hint, typing.NewType):
             return self.schema(hint.__supertype__)
         if type(origin).__name__ == "TypeAliasType":
-            return self._defined(origin, origin.__name__, lambda: self.schema(origin.__value__))
+            with self._written_in(origin):
+                return self._defined(origin, origin.__name__, lambda: self.schema(origin.__value__))
         if not isinstance(origin, type) or origin in (Any, object):
             return {}
         return self._of_class(origin, args, bare=hint is origin or hint is tuple)
@@ -138,33 +178,24 @@ class Deriver:
             self._definitions[key] = build()
         return {"$ref": f"#/$defs/{self._keys[identity]}"}
 
-    def _hints(self, cls: type) -> dict[str, Any]:
-        """A class's annotations. One that cannot be read at run time promises nothing."""
-        hints: dict[str, Any] = {}
-        for base in reversed(cls.__mro__):
-            scope = {**self._surroundings, base.__name__: base}
-            scope |= {name: item for name, item in vars(base).items() if isinstance(item, type)}
-            for name, hint in inspect.get_annotations(base).items():
-                holder = type(
-                    "", (), {"__annotations__": {name: hint}, "__module__": base.__module__}
-                )
-                try:
-                    hints |= typing.get_type_hints(holder, localns=scope, include_extras=True)
-                except Exception:
-                    hints[name] = Any
-        return hints
+    def _field(self, cls: type, name: str, default: Any) -> Schema:
+        for base in cls.__mro__:
+            if name in (annotations := inspect.get_annotations(base)):
+                with self._written_in(base):
+                    return self.with_default(annotations[name], default)
+        return {}
 
     def _typed_dict(self, cls: Any) -> Schema:
-        hints = self._hints(cls)
-        marks = {name: typing.get_origin(hint) for name, hint in hints.items()}
-        required = [
-            name
-            for name, mark in marks.items()
-            if mark is typing.Required
-            or mark is not typing.NotRequired
-            and name in cls.__required_keys__
-        ]
-        return record({name: self.schema(hint) for name, hint in hints.items()}, required)
+        with self._written_in(cls):
+            hints = {n: self._evaluated(h) for n, h in inspect.get_annotations(cls).items()}
+            properties = {name: self.schema(hint) for name, hint in hints.items()}
+        # `__required_keys__` cannot see a mark that is written as text.
+        required = set(cls.__required_keys__)
+        required |= {n for n, hint in hints.items() if typing.get_origin(hint) is typing.Required}
+        required -= {
+            n for n, hint in hints.items() if typing.get_origin(hint) is typing.NotRequired
+        }
+        return record(properties, required)
 
     def _fields(self, cls: Any, family: str) -> Schema:
         if family == "enum":
@@ -172,7 +203,8 @@ class Deriver:
             listed = values and all(map(_is_json_scalar, values)) and not issubclass(cls, enum.Flag)
             return {"x-family": family, **({"enum": values} if listed else {})}
         if family == "model":
-            return self._model(cls)
+            with self._written_in(unparametrized(cls)):
+                return self._model(cls)
         if family == "tuple":
             defaults = dict.fromkeys(cls._fields, dataclasses.MISSING) | cls._field_defaults
         elif family == "dataclass":
@@ -182,8 +214,7 @@ class Deriver:
             }
         else:
             return {"x-family": family}
-        hints = self._hints(cls)
-        properties = {n: self.with_default(hints.get(n, Any), d) for n, d in defaults.items()}
+        properties = {name: self._field(cls, name, default) for name, default in defaults.items()}
         required = [name for name, default in defaults.items() if default is dataclasses.MISSING]
         return {"x-family": family, **record(properties, required), "additionalProperties": False}
 
@@ -246,16 +277,37 @@ def _any_of(options: Iterable[Schema]) -> Schema:
 
 
 def contract_of(hint: Any, name_class: NameClass, surroundings: dict[str, Any]) -> Schema:
-    deriver = Deriver(name_class, surroundings)
+    deriver = Deriver(name_class, Vocabulary({}, surroundings), surroundings)
     return deriver.finish(deriver.schema(hint))
+
+
+def _vocabulary_of(declared: Declared) -> Vocabulary:
+    function: Any = inspect.unwrap(declared.function)
+    while isinstance(function, functools.partial):
+        function = inspect.unwrap(function.func)
+    nearer = declared.surroundings | type_parameters(function)
+    if hasattr(function, "__globals__"):
+        return Vocabulary(function.__globals__, nearer)
+    return Vocabulary.of_module(function.__module__, nearer)
 
 
 def contracts_of(declared: Declared, name_class: NameClass) -> dict[str, Schema]:
     """A flow's or step's `input`, an object keyed by parameter name, and its `output`."""
-    deriver = Deriver(name_class, declared.surroundings)
+    vocabulary = _vocabulary_of(declared)
+
+    def hint(annotation: Any) -> Any:
+        try:
+            return Any if annotation is inspect.Signature.empty else vocabulary.evaluate(annotation)
+        except Exception as error:
+            raise UsageError(
+                f"the annotations of {declared.name!r}, which are its contract, cannot be read "
+                f"({describe(error)})"
+            ) from None
+
+    deriver, result = (Deriver(name_class, vocabulary, declared.surroundings) for _ in range(2))
     properties, required = {}, []
     for name, parameter in declared.signature.parameters.items():
-        schema = deriver.with_default(declared.hints.get(name, Any), parameter.default)
+        schema = deriver.with_default(hint(parameter.annotation), parameter.default)
         if parameter.kind == parameter.VAR_POSITIONAL:
             schema = {"type": "array", "x-python": "list", "items": schema}
         elif parameter.kind == parameter.VAR_KEYWORD:
@@ -265,7 +317,7 @@ def contracts_of(declared: Declared, name_class: NameClass) -> dict[str, Schema]
         properties[name] = schema
     return {
         "input": deriver.finish({**record(properties, required), "additionalProperties": False}),
-        "output": contract_of(declared.hints.get("return", Any), name_class, declared.surroundings),
+        "output": result.finish(result.schema(hint(declared.signature.return_annotation))),
     }
 
 

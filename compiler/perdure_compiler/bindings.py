@@ -93,20 +93,27 @@ def root_of(node: Node) -> Node:
     return node
 
 
-def changes_in(body: list[Node], hidden: frozenset[str] = frozenset()) -> dict[str, Node]:
-    """For each name of a block that any code inside it changes, the first node that does."""
-    found: dict[str, Node] = {}
-    for node in own_nodes(body):
-        names = [
-            root["name"] for root in map(root_of, changed_in_place(node)) if root["op"] == "name"
-        ]
+def changes_in(body: list[Node]) -> dict[str, list[Node]]:
+    """For each name of a block, the nodes anywhere inside it that may change its value."""
+    found: dict[str, list[Node]] = {}
+    stack: list[tuple[Node, frozenset[str]]] = [(node, frozenset()) for node in reversed(body)]
+    while stack:
+        node, hidden = stack.pop()
+        names = [r["name"] for r in map(root_of, changed_in_place(node)) if r["op"] == "name"]
         if node["op"] in ("global", "nonlocal"):
             names.append(node["name"])
-        for name in names:
-            if name not in hidden:
-                found.setdefault(name, node)
-        if node["op"] in ("def", "class", "lambda"):
-            inside = node["body"] if "body" in node else [node["value"]]
-            shadowing = bindings_of(inside, node.get("params")) if node["op"] != "class" else ()
-            found = changes_in(inside, hidden.union(shadowing)) | found
+        for name in set(names) - hidden:
+            found.setdefault(name, []).append(node)
+        if own := locals_of(node):
+            hidden = hidden.union(own)
+        stack += [(child, hidden) for child in reversed(children(node))]
     return found
+
+
+def locals_of(node: Node) -> dict[str, list[Node]]:
+    """The names that a function or a comprehension has to itself."""
+    if node["op"] == "comprehension":
+        return {name: [c] for c in node["clauses"] for name in target_names(c["target"])}
+    if node["op"] in ("def", "flow", "lambda"):
+        return bindings_of(node["body"] if "body" in node else [node["value"]], node["params"])
+    return {}
