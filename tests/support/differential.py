@@ -4,10 +4,13 @@ Both sides settle steps one at a time, oldest first, whenever every task is wait
 then let time pass. Perdure's side is rebuilt from its stored bytes after every event.
 """
 
+import ast
 import asyncio
 import copy
 import heapq
 import inspect
+import os
+import sys
 from collections import deque
 from typing import NamedTuple
 from unittest import mock
@@ -52,6 +55,21 @@ def _spelled(step, args, kwargs):
     return f"{step.name}{dict(step.signature.bind(*args, **kwargs).arguments)!r}"
 
 
+class _Deadlock(Exception):
+    pass
+
+
+async def _wait_for(awaitable, timeout):
+    """asyncio's own from 3.12 on. In 3.11 it made a task, and so took more turns of the loop."""
+    if timeout is None or timeout > 0:
+        async with asyncio.timeout(timeout):
+            return await awaitable
+    return await _native_wait_for(awaitable, timeout)
+
+
+_native_wait_for = asyncio.wait_for
+
+
 class _SteppingLoop(asyncio.SelectorEventLoop):
     """When nothing is ready it settles the oldest step, or else jumps to the next timer."""
 
@@ -72,8 +90,9 @@ class _SteppingLoop(asyncio.SelectorEventLoop):
         while not self._ready and not self._stopping:
             if self.pending:
                 self._settle(*self.pending.popleft())
+            elif not self.timers:
+                raise _Deadlock
             else:
-                assert self.timers, "deadlock"
                 when, *_, handle = heapq.heappop(self.timers)
                 if not handle.cancelled():
                     self.now = max(self.now, when)
@@ -92,8 +111,8 @@ class _SteppingLoop(asyncio.SelectorEventLoop):
 _order = iter(range(2**62))
 
 
-def under_cpython(flow, *args):
-    loop = _SteppingLoop()
+def under_cpython(flow, *args, loop=None):
+    loop = loop or _SteppingLoop()
 
     async def call_step(step, *args, **kwargs):
         future = loop.create_future()
@@ -120,9 +139,14 @@ def under_cpython(flow, *args):
     with (
         mock.patch.object(Step, "__call__", call_step),
         mock.patch.object(Flow, "__call__", call_flow),
+        mock.patch(
+            "asyncio.wait_for", _wait_for if sys.version_info < (3, 12) else _native_wait_for
+        ),
     ):
         try:
             return Observation(*loop.run_until_complete(main()), loop.calls)
+        except _Deadlock:
+            return Observation("suspended", "deadlock", loop.calls)
         finally:
             loop.close()
 
@@ -143,7 +167,11 @@ def under_perdure(flow, *args, restoring=True):
             error = accident.event.error
             return Observation(
                 "suspended",
-                repr(told(codec.decode(error))) if error else accident.event.reason,
+                (
+                    repr(told(codec.decode(error)))
+                    if error
+                    else accident.event.reason.partition(":")[0]
+                ),
                 calls,
             )
         if ending := machine.ending():
@@ -168,6 +196,46 @@ def under_perdure(flow, *args, restoring=True):
             event = events.Done(*head, codec.encode(_call_now(step, args, kwargs)))
         except Exception as error:
             event = events.Failed(*head, "rejected", "raise", 0, True, "", codec.encode(error))
+
+
+def _unhandled_under_cpython(flow, *args):
+    """Each exception that no `except` of the flow's file took, and the calls made before it."""
+    file = inspect.getsourcefile(flow.function)
+    tree = ast.parse(inspect.getsource(inspect.getmodule(flow.function)))
+    handlers = {n.body[0].lineno for n in ast.walk(tree) if isinstance(n, ast.ExceptHandler)}
+    loop, raised, handled = _SteppingLoop(), [], []
+
+    def trace(frame, event, details):
+        if event == "exception":
+            raised.append((details[1], repr(told(details[1])), len(loop.calls)))
+        elif event == "line" and frame.f_lineno in handlers and frame.f_code.co_filename == file:
+            handled.append(sys.exception())
+        return trace
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        under_cpython(flow, *args, loop=loop)
+    finally:
+        sys.settrace(previous)
+    return [(text, calls) for error, text, calls in raised if error not in handled]
+
+
+def difference(expected, actual, flow, *args):
+    """None if Perdure did what CPython did.
+
+    An accident suspends a Run before its cleanup. So there CPython must have made the same calls
+    up to that point, have raised the same exception by then, and never have handled it.
+    """
+    if actual == expected:
+        return None
+    if actual.outcome == "suspended" and actual.calls == expected.calls[: len(actual.calls)]:
+        for text, calls in _unhandled_under_cpython(flow, *args):
+            if text == actual.value and calls <= len(actual.calls):
+                return None
+    texts = [f"{seen.calls} {seen.outcome} {seen.value}" for seen in (expected, actual)]
+    start = max(len(os.path.commonprefix(texts)) - 100, 0)
+    return f"\n  CPython: {texts[0][start:]}\n  Perdure: {texts[1][start:]}"
 
 
 def assert_same(flow, *args):

@@ -58,23 +58,16 @@ def in_order(items: Iterable[Any]) -> list[Any]:
     return [item for _, item in keyed]
 
 
-class SetIterator:
-    def __init__(self, source: Any, items: list[Any], position: int = 0) -> None:
-        self.source = source
-        self.items = items
-        self.position = position
-
-    def __iter__(self) -> SetIterator:
-        return self
-
-    def __next__(self) -> Any:
-        if self.source is not None and len(self.source) != len(self.items):
-            raise RuntimeError("Set changed size during iteration")
-        if self.position == len(self.items):
-            self.source = None
-            raise StopIteration
-        self.position += 1
-        return self.items[self.position - 1]
+def walk_set(source: Any, size: int, items: Iterator[Any]) -> Iterator[Any]:
+    """Its arguments are its whole state, which is what lets it be stored."""
+    if len(source) == size:
+        for item in items:
+            yield item
+            if len(source) != size:
+                break
+        else:
+            return
+    raise RuntimeError("Set changed size during iteration")
 
 
 class _Ordered:
@@ -102,7 +95,7 @@ class OrderedSet(_Ordered, set[Any]):
     to_pop: list[Any] | None = None
 
     def __iter__(self) -> Iterator[Any]:
-        return SetIterator(self, in_order(set.__iter__(self)))
+        return walk_set(self, len(self), iter(in_order(set.__iter__(self))))
 
     def pop(self) -> Any:
         while self:

@@ -16,12 +16,16 @@ from perdure_core.errors import UnstorableValue
 from perdure_core.values import instances, kinds
 from perdure_core.values.codec import DataCodec
 from perdure_core.values.graph import Kind, Reader, atom
-from perdure_core.values.sets import OrderedFrozenSet, OrderedSet, in_order
+from perdure_core.values.sets import OrderedFrozenSet, OrderedSet, in_order, walk_set
+from perdure_runtime.machine import stored_iterators
 from perdure_runtime.machine.code.resumable import LIBRARY_CODE, library_code
 from perdure_runtime.machine.constants import THAWED
 from perdure_runtime.machine.frames import Coroutine, Frame, GeneratorFrame, Halt
 from perdure_runtime.machine.library import attributes, table
 
+#: A variable that the flow will not read again is stored only if it has at most this many parts.
+#: That keeps it for `run.variables()`, and for a later Plan that does read it.
+_SMALL = 1000
 _ORDERED = {OrderedSet: "builtins.set", OrderedFrozenSet: "builtins.frozenset"}
 
 
@@ -97,7 +101,7 @@ class StateCodec(FlowCodec):
         self.shared = program.shared | {f"lib {name}": part for name, part in table.parts().items()}
         self.shared_names = {id(value): name for name, value in reversed(self.shared.items())}
         self.add(_STATE_KINDS)
-        self.by_name |= {kind.name: kind for kind in (_SHARED, _PART, _ITERATOR)}
+        self.by_name |= {kind.name: kind for kind in (_SHARED, _PART, stored_iterators.REDUCIBLE)}
 
     def kind_of(self, value: Any) -> Kind:
         is_shared = id(value) in self.shared_names and type(value) not in (int, tuple)
@@ -108,14 +112,31 @@ class StateCodec(FlowCodec):
             "perdure_runtime"
         ):
             return super().kind_for(cls) if issubclass(cls, tuple) else _PART
-        is_iterator = (
-            cls.__module__ == "builtins" and hasattr(cls, "__next__") and "__reduce__" in vars(cls)
-        )
-        return (
-            _ITERATOR
-            if is_iterator and not cls.__name__.startswith(("odict", "set_"))
-            else super().kind_for(cls)
-        )
+        if stored_iterators.is_reducible(cls):
+            return stored_iterators.REDUCIBLE
+        return super().kind_for(cls)
+
+    def is_restartable(self, code: types.CodeType) -> bool:
+        own = self.program.code.by_identity.get(id(code))
+        return own.is_restartable if own else code is walk_set.__code__
+
+    def is_small_data(self, value: Any) -> bool:
+        budget, pending = _SMALL, [value]
+        try:
+            while pending and budget >= 0:
+                item = pending.pop()
+                if type(item) in (str, bytes):
+                    budget -= len(item) // 64
+                elif type(item) not in (int, float, bool, type(None)):
+                    kind = self.kind_of(item)
+                    if kind is not _SHARED and kind.name not in self.program.codec.by_name:
+                        return False
+                    parts = list(itertools.islice(kind.split(item, self), budget + 1))
+                    budget -= len(parts)
+                    pending += parts
+        except (UnstorableValue, Halt):
+            return False
+        return budget >= 0
 
     def code_named(self, name: str) -> Any:
         found = self.program.code.by_name.get(name[1:]) if name[0] == "@" else library_code(name)
@@ -194,7 +215,8 @@ def _split_frame(frame: Frame, codec: Any) -> Iterator[Any]:
         )
         for name, value in frame.saved.items():
             if name in layout.variables:
-                yield from (name, value)
+                if layout.is_live(name, frame.at) or codec.is_small_data(value):
+                    yield from (name, value)
 
 
 def _fill_frame(reader: Reader, frame: Frame, parts: list[Any]) -> None:
@@ -227,55 +249,21 @@ def _make_method(reader: Reader, parts: list[Any]) -> Any:
     return getattr(owner, member) if isinstance(member, str) else types.MethodType(member, owner)
 
 
-def _split_iterator(iterator: Any, codec: Any) -> tuple[Any, ...]:
-    maker, args, *state = iterator.__reduce__()
-    return maker.__name__, args, *state
-
-
-_ITERATOR_MAKERS: dict[str, Any] = {
-    each.__name__: each for each in (iter, reversed, enumerate, zip, map, filter)
-}
-
-
-def _make_iterator(reader: Reader, parts: list[Any]) -> Any:
-    iterator = _ITERATOR_MAKERS[parts[0]](*reader.finished(parts[1]))
-    if len(parts) > 2 and parts[2] is not None:
-        iterator.__setstate__(reader.made(parts[2]))
-    return iterator
-
-
-def _walker(name: str, start: Any, container: type) -> Kind:
-    """An iterator that must go on seeing its container, where `__reduce__` would take a copy."""
-
-    def split(iterator: Any, codec: Any) -> tuple[Any, ...]:
-        source = next(
-            (each for each in gc.get_referents(iterator) if isinstance(each, container)), None
-        )
-        try:
-            iterator.__reduce__()
-        except RuntimeError:
-            return None, -1
-        return source, len(source) - iterator.__length_hint__() if source is not None else 0  # type: ignore[arg-type]
-
-    def make(reader: Reader, parts: list[Any]) -> Any:
-        source = reader.finished(parts[0])
-        if parts[1] < 0:  # the dict has changed size, which the next turn will report
-            source = {}
-            broken = iter(source)
-            source[0] = 0
-            return broken
-        iterator = iter(()) if source is None else start(source)
-        collections.deque(itertools.islice(iterator, parts[1]), 0)
-        return iterator
-
-    return Kind(name, split, make)
-
-
 def _make_match(pattern: re.Pattern[Any], text: Any, start: int, end: int, spans: Any) -> Any:
     first = (method(text, start, end) for method in (pattern.search, pattern.fullmatch))
     later = (pattern.match(text, spans[0][0], end) for _ in range(1))
     candidates = itertools.chain(first, later, pattern.finditer(text, start, end))
     return next(match for match in candidates if match and match.regs == spans)
+
+
+def _split_key(key: Any, codec: Any) -> list[Any]:
+    """What `cmp_to_key` makes: the comparison, then the object if it wraps one."""
+    return [each for each in gc.get_referents(key) if each is not type(key)]
+
+
+def _make_key(reader: Reader, parts: list[Any]) -> Any:
+    key = functools.cmp_to_key(reader.made(parts[0]))
+    return key(reader.made(parts[1])) if parts[1:] else key
 
 
 def _fill_partial(reader: Reader, partial: Any, parts: list[Any]) -> None:
@@ -306,7 +294,14 @@ _PART = Kind(
     lambda reader, parts: object.__new__(reader.made(parts[0])),
     lambda reader, value, parts: vars(value).update(instances.read_attributes(reader, parts[1:])),
 )
-_ITERATOR = Kind("iterator", _split_iterator, _make_iterator)
+_ORDERED_VIEW = Kind(
+    "ordered view",
+    lambda view, codec: (
+        stored_iterators.referent(view, dict),
+        type(view).__name__.removeprefix("odict_"),
+    ),
+    lambda reader, parts: getattr(reader.made(parts[0]), parts[1])(),
+)
 _METHOD = Kind("method", _split_method, _make_method)
 
 _STATE_KINDS: dict[type, Kind] = {
@@ -341,16 +336,15 @@ _STATE_KINDS: dict[type, Kind] = {
         cls: _operator(cls)
         for cls in (operator.itemgetter, operator.attrgetter, operator.methodcaller)
     },
-    **{
-        type(start(empty)): _walker(type(start(empty)).__name__.strip("_"), start, type(empty))
-        for empty, start in (
-            ({}, iter),
-            ({}, lambda mapping: iter(mapping.values())),
-            ({}, lambda mapping: iter(mapping.items())),
-            ({}, reversed),
-            ({}, lambda mapping: reversed(mapping.values())),
-            ({}, lambda mapping: reversed(mapping.items())),
-            (collections.deque(), iter),
-        )
-    },
+    **stored_iterators.BY_TYPE,
+    **dict.fromkeys(
+        (type(getattr(collections.OrderedDict(), name)()) for name in ("keys", "values", "items")),
+        _ORDERED_VIEW,
+    ),
+    types.MappingProxyType: Kind(
+        "proxy",
+        lambda proxy, codec: gc.get_referents(proxy),
+        lambda reader, parts: types.MappingProxyType(reader.made(parts[0])),
+    ),
+    type(functools.cmp_to_key(max)): Kind("key", _split_key, _make_key),
 }

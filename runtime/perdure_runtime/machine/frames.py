@@ -182,7 +182,7 @@ class GroupMatcher:
             else:
                 self.current, self.rest = self.rest.split(kinds)
         elif self.rest is not None and matches(self.rest, kinds):
-            self.current, self.rest = BaseExceptionGroup("", [self.rest]), None
+            self.current, self.rest = BaseExceptionGroup("", (self.rest,)), None
         return self.current
 
     def handler_raised(self, error: BaseException) -> None:

@@ -58,6 +58,8 @@ class Loop:
     verdict: tuple[str, str, bytes] | None = None
     skips_undos = False
     compensating = 0
+    #: In a fork, the mutating steps that may go ahead. Any other is held for an operator.
+    consent: list[str] | None = None
     result = b""
 
     def __init__(self, program: Any, run_id: str, seed: bytes) -> None:
@@ -74,6 +76,8 @@ class Loop:
         self.stuck: dict[int, Any] = {}
         #: Effects that were taken not to have happened, in case a late answer says otherwise.
         self.denied: list[int] = []
+        #: Effects whose doubt was closed unanswered: the last send, and if it was taken as applied.
+        self.presumed: dict[int, tuple[int, bool]] = {}
         self.mailboxes: dict[tuple[str, str], Any] = {}
         self.conditions: list[Any] = []
         self.children: dict[int, Any] = {}

@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 
 from perdure_core.contracts.contract import Contract
 from perdure_core.errors import PlanError, describe
-from perdure_core.ir.allowlist import ALLOWED
+from perdure_core.ir.allowlist import ALLOWED, native
 from perdure_core.ir.nodes import Node, children, deep_recursion, walk, walk_definitions
 from perdure_core.ir.plan import Plan
 from perdure_core.values.classes import Absent, Outline, is_model, plain_repr, stand_in
@@ -191,9 +191,9 @@ class _Loader:
     def _native(self, name: str) -> str | None:
         home, _, attribute = name.partition(".")
         # `batched` is missing from some Pythons, and `tee` and `groupby` give iterators away.
-        if home != "itertools" or attribute in ("batched", "tee", "groupby"):
+        if home == "builtins" or attribute in ("batched", "tee", "groupby"):
             return None
-        self._namespace[self._key("native", name)] = getattr(itertools, attribute)
+        self._namespace[self._key("native", name)] = native(name)
         return self._key("native", name)
 
     def _error(self, name: str, problem: str) -> PlanError:

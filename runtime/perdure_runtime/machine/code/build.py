@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 
 from perdure_runtime.machine import frames
 from perdure_runtime.machine.code.functions import BODY, Layout, Lowering
+from perdure_runtime.machine.code.names import is_restartable
+from perdure_runtime.machine.code.syntax import FUNCTIONS
 from perdure_runtime.machine.loop import unwinding
 
-_NATIVE_SCOPES = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
+_NATIVE_SCOPES = ("<listcomp>", "<setcomp>", "<dictcomp>")
 
 #: What generated code calls.
 SUPPORT: dict[str, Any] = {
@@ -37,6 +39,7 @@ class Code(NamedTuple):
     code: CodeType
     namespace: dict[str, Any]
     layout: Layout | None
+    is_restartable: bool = False
 
 
 class CodeTable:
@@ -52,23 +55,42 @@ class CodeTable:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Python has said all this of the source already
             top: CodeType = compile(module, file, "exec", dont_inherit=True, optimize=0)
+        scopes = _scopes(module)
         pending = [(f"{owner}/", top)]
         while pending:
             prefix, outer = pending.pop()
-            seen: Counter[str] = Counter()
-            for code in sorted(_nested(outer), key=lambda each: each.co_firstlineno):
-                seen[code.co_name] += 1
-                name = (
-                    prefix
-                    + code.co_name
-                    + (f"#{seen[code.co_name]}" if seen[code.co_name] > 1 else "")
-                )
+            for code in _nested(outer):
+                number, node = scopes[code.co_name, code.co_firstlineno]
+                name = prefix + code.co_name + (f"#{number}" if number > 1 else "")
                 layout = lowering.layouts[code.co_firstlineno] if code.co_name == BODY else None
-                self.by_name[name] = self.by_identity[id(code)] = Code(
-                    name, code, namespace, layout
-                )
+                found = Code(name, code, namespace, layout, is_restartable(node))
+                self.by_name[name] = self.by_identity[id(code)] = found
                 pending.append((f"{name}/", code))
         return top
+
+
+def _scopes(module: ast.Module) -> dict[tuple[str, int], tuple[int, ast.AST]]:
+    """Each piece of code by name and line, with its number among its namesakes in one scope.
+
+    They are counted in the syntax, since each Python drops different unreachable code.
+    """
+    found: dict[tuple[str, int], tuple[int, ast.AST]] = {}
+    pending: list[tuple[Any, Counter[str]]] = [(module, Counter())]
+    while pending:
+        node, seen = pending.pop()
+        parts = [(part, seen) for part in ast.iter_child_nodes(node)]
+        if isinstance(node, (*FUNCTIONS, ast.ClassDef, ast.GeneratorExp)):
+            anonymous = "<lambda>" if isinstance(node, ast.Lambda) else "<genexpr>"
+            name = getattr(node, "name", anonymous)
+            if (name, node.lineno) not in found:
+                seen[name] += 1
+                found[name, node.lineno] = seen[name], node
+            inside: Counter[str] = Counter()
+            body = node.body if isinstance(node, ast.FunctionDef | ast.ClassDef) else []
+            own = set(map(id, body))
+            parts = [(part, inside if id(part) in own else seen) for part, _ in parts]
+        pending += reversed(parts)
+    return found
 
 
 def _nested(outer: CodeType) -> Iterator[CodeType]:

@@ -49,6 +49,7 @@ _PASS_THROUGH = (
     "builtins.zip",
     "builtins.map",
     "builtins.filter",
+    "hashlib.",
     "itertools.",
 )
 
@@ -201,7 +202,10 @@ class Emitter:
             bases=self._all(node["bases"]),
             keywords=self._keywords(node),
             body=filled(body),
-            decorator_list=[load(".class_made"), *self._all(node["decorators"])],
+            decorator_list=[
+                at(self._places[id(node)], load(".class_made")),
+                *self._all(node["decorators"]),
+            ],
             type_params=[],
         )
 
@@ -266,6 +270,8 @@ class Emitter:
                 return self._call(node, consumed)
             case "attr" if node["name"] in GUARDED and not (consumed and node["name"] in VIEWS):
                 return call(".attribute", emit(node["value"]), const(node["name"]))
+            case "attr" if node["name"] in ("digest", "hexdigest") and consumed:
+                return ast.Attribute(emit(node["value"], consumed), node["name"], ast.Load())
             case "attr" | "index":
                 return self._target(node, ast.Load)  # type: ignore[no-any-return]
             case "await":
@@ -350,15 +356,14 @@ class Emitter:
         at_once = not self._waits(node)
         passes_through = consumed and at_once and std.startswith(_PASS_THROUGH)
         native = self._native(std) if passes_through else None
-        is_join = (
-            callee["op"] == "attr" and callee["name"] == "join" and callee["value"]["op"] == "const"
-        )
+        method = callee["name"] if callee["op"] == "attr" else ""
+        is_join = method == "join" and callee["value"]["op"] == "const"
         consumes = at_once and (std in _CONSUMERS or is_join)
         return ast.Call(
             (
                 load(native)
                 if native
-                else self.expression(callee, consumed and callee["op"] == "attr")
+                else self.expression(callee, bool(method) and (consumed or "digest" in method))
             ),
             [
                 self.expression(arg, passes_through or consumes and not index)

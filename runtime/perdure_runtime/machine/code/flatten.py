@@ -32,6 +32,8 @@ from perdure_runtime.machine.code.syntax import (
     make,
     negate,
     own_nodes,
+    raise_again,
+    unmark,
     waits,
     when,
 )
@@ -354,11 +356,10 @@ class Flattener:
             for handler in node.handlers:
                 assert handler.type is not None
                 self._statement(assign(part, call(attribute(matcher, "take"), handler.type)))
-                enter = [ast.Raise(load(part), None)]
                 handling = make(
                     Catch,
-                    body=enter,
-                    handler=self.block(_naming(handler, part)),
+                    body=raise_again(part),
+                    handler=[unmark(part), *self.block(_naming(handler, part))],
                     orelse=[],
                     slot=part,
                 )

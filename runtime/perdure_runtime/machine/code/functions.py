@@ -6,6 +6,14 @@ import ast
 from typing import Any, NamedTuple
 
 from perdure_runtime.machine.code.flatten import Flattener
+from perdure_runtime.machine.code.liveness import mark_live
+from perdure_runtime.machine.code.names import (
+    bound_names,
+    captured_names,
+    is_restartable,
+    nonlocal_names,
+    parameter_names,
+)
 from perdure_runtime.machine.code.reentry import Reentry, Site
 from perdure_runtime.machine.code.syntax import (
     COMPREHENSIONS,
@@ -21,7 +29,6 @@ from perdure_runtime.machine.code.syntax import (
     function,
     load,
     make,
-    outer_parts,
     own_nodes,
     parameters,
     when,
@@ -37,7 +44,19 @@ class Layout(NamedTuple):
     """What a stored frame of one body consists of."""
 
     sites: list[Site]
+    #: What `Frame.saved` may hold. Temporaries, whose names start with a dot, are always live.
     variables: frozenset[str]
+    #: The variables that inner functions share. They live in cells, and are always stored.
+    captured: frozenset[str]
+    bits: dict[str, int]
+
+    def is_live(self, name: str, at: int) -> bool:
+        """Whether the body may still read a variable, when a frame stands at site number `at`."""
+        return not at or name not in self.bits or bool(self.sites[at - 1].live & self.bits[name])
+
+    def live_at(self, at: int) -> frozenset[str]:
+        """The user's variables that may be read after site number `at`, before they are set."""
+        return frozenset(name for name in self.bits if self.is_live(name, at))
 
 
 class Lowering(ast.NodeTransformer):
@@ -83,20 +102,20 @@ class Lowering(ast.NodeTransformer):
         return self._resumable(node, ".GeneratorFrame") if is_generator else node
 
     def _comprehension(self, node: Any) -> ast.expr:
-        """One that awaits, or that may be left half consumed, becomes a function."""
+        """One that awaits, or that is lazy and has state of its own, becomes a function."""
         first, *others = node.generators
         source = first.iter = self.visit(first.iter)
         results = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
         inner = [first.target, *first.ifs, *others, *results]
         is_lazy = getattr(node, "lazy", False)
         awaits = [part for part in own_nodes(*inner) if isinstance(part, ast.Await)]
-        if self._function is None or not (is_lazy or awaits):
+        if self._function is None or not (awaits or is_lazy and not is_restartable(node)):
             return node  # type: ignore[no-any-return]
 
         first.iter = load(".0")
         body = _as_loops(node, results, is_lazy)
         bound = {part.target.id for part in own_nodes(*inner) if isinstance(part, ast.NamedExpr)}
-        inherited = _nonlocals(self._function.body)
+        inherited = nonlocal_names(*self._function.body)
         self._hoisted += [declare(name) for name in sorted(bound - inherited)]
         body[:0] = [ast.Nonlocal([name]) for name in sorted(bound)]
 
@@ -110,27 +129,30 @@ class Lowering(ast.NodeTransformer):
         return at(node.lineno, make(ast.Await, value=made, site=site and f"{site}:each"))  # type: ignore[no-any-return]
 
     def _resumable(self, node: _Definition, frame_class: str) -> ast.stmt:
-        inherited = _nonlocals(node.body)
-        args = node.args
-        given = [
-            a.arg
-            for a in (*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg)
-            if a
-        ]
+        inherited = nonlocal_names(*node.body)
+        given = parameter_names(node.args)
         flat = Flattener(node.lineno).block(node.body)
-        own = (_bound_names(flat) | set(given)) - inherited
+        own = (bound_names(*flat) | set(given)) - inherited
         # What a nested function can see lives in a cell, which outlasts each call of the body.
-        captured = own & _captured_names(flat)
+        captured = own & captured_names(*flat)
         saved = {
             name: self._mangled(name)
             for name in sorted(own - captured)
             if not name.startswith(_SCRATCH)
         }
 
+        users = sorted(name for name in own if not name.startswith("."))
+        bits = {name: 1 << index for index, name in enumerate(users)}
+        mark_live(flat, bits)
         tracks = any(isinstance(part, Suspend) and part.catches for part in own_nodes(*flat))
         reentry = Reentry(tracks)
         guarded = reentry.block([_Undeclared().visit(statement) for statement in flat])
-        self.layouts[node.lineno] = Layout(reentry.sites, frozenset(saved.values()))
+        self.layouts[node.lineno] = Layout(
+            reentry.sites,
+            frozenset(saved.values()),
+            frozenset(map(self._mangled, captured)),
+            {self._mangled(name): bit for name, bit in bits.items()},
+        )
 
         body: list[ast.stmt] = [ast.Nonlocal([name]) for name in sorted(captured | inherited)]
         body += _restoring(saved)
@@ -206,37 +228,3 @@ def _stopping_iteration(body: list[ast.stmt], what: str) -> ast.stmt:
         load(".StopIteration"), None, [ast.Raise(error, call(".exception"))]
     )
     return ast.Try(body, [handler], [], [])
-
-
-def _nonlocals(body: list[ast.stmt]) -> set[str]:
-    return {
-        name for node in own_nodes(*body) if isinstance(node, ast.Nonlocal) for name in node.names
-    }
-
-
-def _bound_names(body: list[ast.stmt]) -> set[str]:
-    found = set()
-    stack: list[ast.AST] = list(body)
-    while stack:
-        node = stack.pop()
-        if isinstance(node, ast.Name):
-            if not isinstance(node.ctx, ast.Load):
-                found.add(node.id)
-        elif isinstance(node, ast.comprehension):
-            stack += [node.iter, *node.ifs]
-        else:
-            if isinstance(node, ast.FunctionDef | ast.ExceptHandler | ast.pattern):
-                found.add(getattr(node, "name", None) or getattr(node, "rest", None) or "")
-            stack += outer_parts(node)
-    return found - {""}
-
-
-def _captured_names(body: list[ast.stmt]) -> set[str]:
-    scopes = [n for n in own_nodes(*body) if isinstance(n, FUNCTIONS) or getattr(n, "lazy", False)]
-    found = set()
-    for node in (inner for scope in scopes for inner in ast.walk(scope)):
-        if isinstance(node, ast.Name):
-            found.add(node.id)
-        elif isinstance(node, ast.Nonlocal):
-            found.update(node.names)
-    return {name for name in found if not name.startswith(".")}

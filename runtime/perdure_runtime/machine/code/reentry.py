@@ -25,6 +25,8 @@ from perdure_runtime.machine.code.syntax import (
     filled,
     load,
     negate,
+    raise_again,
+    unmark,
     waits,
     when,
 )
@@ -36,6 +38,8 @@ _GROUP = 12
 class Site(NamedTuple):
     id: str
     place: int
+    #: Read this through `Layout.live_at`.
+    live: int
 
 
 class _Part(NamedTuple):
@@ -100,7 +104,7 @@ class Reentry:
 
     def _suspend(self, node: Suspend) -> list[ast.stmt]:
         number = len(self.sites) + 1
-        self.sites.append(Site(node.site or str(number), node.lineno))
+        self.sites.append(Site(node.site or str(number), node.lineno, node.live))
         mark = assign(_frame("at", ast.Store), const(number))
         leave: list[ast.stmt] = [
             assign(_frame("saved", ast.Store), call(".locals")),
@@ -143,8 +147,8 @@ class Reentry:
         in_body = _up_to(len(self.sites))
         handler = self.block(node.handler)
         in_handler = _up_to(len(self.sites))
-        entry = when(_resuming(), [_restore(node.slot)], [assign(node.slot, call(".exception"))])
-        attempt = when(in_body, body, [when(in_handler, _raise_again(node.slot))])
+        entry = when(_resuming(), [unmark(node.slot)], [assign(node.slot, call(".exception"))])
+        attempt = when(in_body, body, [when(in_handler, raise_again(node.slot))])
         catch_all = ast.ExceptHandler(None, None, [entry, *handler])
         return [ast.Try([attempt], [catch_all], self.block(node.orelse), [])]
 
@@ -155,7 +159,7 @@ class Reentry:
         start = when(negate(_resuming()), [assign(node.how, const(RAISED))])
         body = [start, *self.block(node.body), assign(node.how, const(FELL_THROUGH))]
         attempt = when(
-            _up_to(len(self.sites)), body, [when(raised, _raise_again(node.slot), node.jumps)]
+            _up_to(len(self.sites)), body, [when(raised, raise_again(node.slot), node.jumps)]
         )
         # A jump can be noted and then overtaken by an exception on its way out.
         overtaken = compare(call(".exception"), ast.IsNot, load(handled_outside))
@@ -167,19 +171,11 @@ class Reentry:
         ]
         entry = when(
             _resuming(),
-            [when(raised, [_restore(node.slot)])],
+            [when(raised, [unmark(node.slot)])],
             [when(ast.BoolOp(ast.Or(), [raised, overtaken]), note_error)],
         )
         cleanup = when(negate(load(".parking")), [entry, *self.block(node.finalbody)])
         return [assign(handled_outside, call(".exception")), ast.Try([attempt], [], [], [cleanup])]
-
-
-def _raise_again(slot: str) -> list[ast.stmt]:
-    return [assign(".links", call(".links_of", load(slot))), ast.Raise(load(slot), None)]
-
-
-def _restore(slot: str) -> ast.stmt:
-    return ast.Expr(call(".restore_links", load(slot), load(".links")))
 
 
 def _guarded(parts: list[_Part]) -> list[ast.stmt]:

@@ -21,6 +21,8 @@ class Suspend(ast.stmt):
     is_yield: bool
     site: str | None
     catches: list[ast.expr]
+    #: The variables that may be read after it, one bit each.
+    live: int
 
 
 class Catch(ast.stmt):
@@ -125,6 +127,15 @@ def function(
     )
 
 
+def raise_again(slot: str) -> list[ast.stmt]:
+    """Raises the exception in `slot`, only to get into a handler, which begins with `unmark`."""
+    return [assign(".links", call(".links_of", load(slot))), ast.Raise(load(slot), None)]
+
+
+def unmark(slot: str) -> ast.stmt:
+    return ast.Expr(call(".restore_links", load(slot), load(".links")))
+
+
 def outer_parts(node: ast.AST) -> Iterator[ast.AST]:
     """A node's children that run in the node's own scope."""
     if isinstance(node, FUNCTIONS):
@@ -143,7 +154,7 @@ def own_nodes(*roots: ast.AST) -> Iterator[ast.AST]:
         stack += outer_parts(node)
 
 
-_WAITING = (ast.Await, ast.Yield, ast.AsyncFor, ast.AsyncWith, Suspend)
+_WAITING = (ast.Await, ast.Yield, ast.AsyncFor, ast.AsyncWith, Suspend, Catch, Finally)
 
 
 def waits(*nodes: ast.AST | None) -> bool:

@@ -245,3 +245,19 @@ def _branch(source: Iterator[Any], own: deque[Any], buffers: list[deque[Any]]) -
         if not own:
             return
         yield own.popleft()
+
+
+@resumable
+def merge(*sources: Items, key: Any = None, reverse: bool = False) -> Iterator[Any]:
+    """`heapq.merge`. Each head is a source's next item, with its key and the source."""
+    heads = []
+    for source in map(iter, sources):
+        heads += _head(source, key)
+    while heads:
+        index = (max if reverse else min)(range(len(heads)), key=[h[0] for h in heads].__getitem__)
+        yield heads[index][1]
+        heads[index : index + 1] = _head(heads[index][2], key)
+
+
+def _head(source: Iterator[Any], key: Any) -> list[tuple[Any, Any, Iterator[Any]]]:
+    return [(key(item) if key else item, item, source) for item in itertools.islice(source, 1)]

@@ -11,6 +11,7 @@ from perdure_core.values import sets
 from perdure_runtime.machine import frames, loop
 from perdure_runtime.machine.library import (
     attributes,
+    digests,
     flows,
     iterators,
     locks,
@@ -33,6 +34,7 @@ _REPLACED: dict[str, Any] = {
     "asyncio.as_completed": tasks.AsCompleted,
     "asyncio.get_event_loop": tasks.EventLoop,
     "asyncio.get_running_loop": tasks.EventLoop,
+    "asyncio.timeout": tasks.timeout_after,
     "asyncio.timeout_at": tasks.Timeout,
     "builtins.frozenset": sets.OrderedFrozenSet,
     "builtins.getattr": attributes.get_attribute,
@@ -43,6 +45,12 @@ _REPLACED: dict[str, Any] = {
     "contextlib.suppress": pure.Suppress,
     "functools.cache": pure.cache,
     "functools.lru_cache": pure.lru_cache,
+    **{
+        name: functools.partial(digests.Digest, name)
+        for name in ALLOWED
+        if name.startswith("hashlib.") or name == "hmac.new"
+    },
+    "heapq.merge": iterators.merge,
     "logging.getLogger": recorded.Logger,
     **{
         f"logging.{level}": getattr(recorded.ROOT_LOGGER, level)
@@ -79,7 +87,7 @@ def std(name: str) -> Any:
 @functools.cache
 def parts() -> dict[str, Any]:
     """The machine's own classes and functions, by the names that checkpoints use."""
-    modules = [frames, loop, sets, attributes, flows, iterators, locks, operations, pure]
+    modules = [frames, loop, sets, attributes, digests, flows, iterators, locks, operations, pure]
     found: dict[str, Any] = {}
     for module in [*modules, recorded, scopes, steps, tasks, waits]:
         for name, thing in vars(module).items():

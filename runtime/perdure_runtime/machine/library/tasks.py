@@ -320,16 +320,28 @@ class Timeout:
         self._task.cancel()
 
 
-def timeout(delay: Any) -> Timeout:
+def timeout_after(delay: Any) -> Timeout:
     return Timeout(None if delay is None else current_loop().now / SECOND + as_seconds(delay))
 
 
 @resumable
 async def wait_for(fut: Any, timeout: Any) -> Any:
-    async with Timeout(
-        None if timeout is None else current_loop().now / SECOND + as_seconds(timeout)
-    ):
-        return await fut
+    if timeout is None or as_seconds(timeout) > 0:
+        async with timeout_after(timeout):
+            return await fut
+    future = ensure_future(fut)
+    if future.done():
+        return future.result()
+    ended = Completions([future], ALL_COMPLETED)
+    future.cancel()
+    try:
+        await ended
+    finally:
+        future.remove_done_callback(ended.one_done)
+    try:
+        return future.result()
+    except CancelledError as cancelled:
+        raise deliberate(TimeoutError) from cancelled
 
 
 class TaskGroup:
