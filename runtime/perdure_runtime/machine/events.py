@@ -29,6 +29,8 @@ class Claimed(Event, tag=2, frozen=True):
     build: str
     #: The worker before it died or lost its lease.
     after_loss: bool
+    #: The worker before it was stopped while it still had steps under way.
+    after_stop: bool = False
 
 
 class StepEvent(Event, frozen=True):
@@ -95,12 +97,16 @@ class Faulted(Event, tag=10, frozen=True):
 
 
 class LateAnswer(Event, tag=11, frozen=True):
-    """From a worker that had lost the Run by the time its effect ended."""
+    """From an attempt that had timed out, or whose worker had lost the Run, when it ended."""
 
     operation: int
     step: str
-    applied: bool
+    #: Which of the operation's sends answers.
+    send: int
+    outcome: Literal["applied", "failed", "rejected"]
     value: bytes
+    text: str = ""
+    error: bytes = b""
 
 
 class Command(Event, frozen=True):
@@ -132,9 +138,20 @@ class Release(Command, tag=16, frozen=True):
     operations: list[int]
 
 
+class Forked(Event, tag=17, frozen=True):
+    """The events before this one are a copy of another Run's. From here on it is a new Run."""
+
+    actor: str
+    run_id: str
+    seed: bytes
+    source: str
+    #: The mutating steps that may go ahead without being released.
+    consent: list[str]
+
+
 _ANY_EVENT = (
     Started | Claimed | Sent | Done | Failed | Deferred | TimerFired | Message | ChildEnded
-    | Faulted | LateAnswer | Cancel | Resume | Compensate | Resolve | Release
+    | Faulted | LateAnswer | Cancel | Resume | Compensate | Resolve | Release | Forked
 )  # fmt: skip
 
 encode_events = msgspec.msgpack.Encoder().encode

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import contextvars
 from asyncio import CancelledError
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from perdure_core.errors import UnstorableValue, describe
-from perdure_runtime.machine import events
-from perdure_runtime.machine.commands import Output
+from perdure_runtime.machine import events, late, mending
 from perdure_runtime.machine.frames import Halt, is_accident, place_of
-from perdure_runtime.machine.library import operations, waits
+from perdure_runtime.machine.library import waits
 from perdure_runtime.machine.library.flows import run_flow
-from perdure_runtime.machine.library.operations import Operation
-from perdure_runtime.machine.library.scopes import Barrier, abandon_flow
+from perdure_runtime.machine.library.operations import READY, Operation
 from perdure_runtime.machine.loop import Loop, Task, running_loop
 from perdure_runtime.machine.program import Program
 
@@ -55,33 +53,40 @@ class Machine:
     ) -> Machine:
         """Rebuild a Run in silence: what these events asked for has already been done."""
         machine = cls(program)
-        try:
-            if checkpoint is not None:
-                if checkpoint[:1] != CHECKPOINT_FORMAT:
-                    raise Divergence("its checkpoint was written by a newer Perdure")
+        if checkpoint is not None:
+            if checkpoint[:1] != CHECKPOINT_FORMAT:
+                raise Divergence("its checkpoint was written by a newer Perdure")
+            try:
                 loop = machine._context.run(program.state_codec.decode, checkpoint[1:])
-                loop.attach(program)
-                machine._context.run(machine._adopt, loop)
-            for index, event in enumerate(tail, 1):
-                # A claim is stored before it is applied, so more claims may precede its fault.
-                while (
-                    type(event) is events.Claimed
-                    and index < len(tail)
-                    and type(tail[index]) is events.Claimed
-                ):
-                    index += 1
-                faulted = index < len(tail) and type(tail[index]) is events.Faulted
-                try:
-                    machine.apply(event, advance=not faulted)
-                except Accident as accident:
-                    if index == len(tail):
-                        raise
-                    raise Divergence(f"the flow now fails with {accident.event.reason}") from None
-                machine.loop.commands.clear()
-                machine.loop.due.clear()
-        except UnstorableValue as error:
-            raise Divergence(str(error)) from None
+            except UnstorableValue as error:
+                raise Divergence(str(error)) from None
+            loop.attach(program)
+            machine._context.run(machine._adopt, loop)
+        for _ in machine.replay(tail):
+            pass
         return machine
+
+    def replay(self, tail: Sequence[events.Event]) -> Iterator[events.Event]:
+        """Apply stored events, and yield each one before its commands are thrown away."""
+        for index, event in enumerate(tail):
+            following = index + 1
+            # A claim is stored before it is applied, so more claims may precede its fault.
+            while (
+                type(event) is events.Claimed
+                and following < len(tail)
+                and type(tail[following]) is events.Claimed
+            ):
+                following += 1
+            faulted = following < len(tail) and type(tail[following]) is events.Faulted
+            try:
+                self.apply(event, advance=not faulted)
+            except Accident as accident:
+                if following == len(tail):
+                    raise
+                raise Divergence(f"the flow now fails with {accident.event.reason}") from None
+            yield event
+            self.loop.commands.clear()
+            self.loop.due.clear()
 
     def checkpoint(self) -> bytes:
         """Raises `UnstorableValue` if the flow holds something that cannot be stored."""
@@ -127,7 +132,7 @@ class Machine:
             loop = self.loop
             if event.at > loop.now:
                 loop.now = event.at
-            _HANDLERS[type(event)](self, event)
+            _HANDLERS[type(event)](loop, event)
             if advance:
                 loop.advance()
                 if not loop.operations:
@@ -155,183 +160,56 @@ class Machine:
             if not any(mailbox.waiters for mailbox in loop.mailboxes.values()):
                 raise Halt("deadlock: every task waits, and nothing is left that could wake one")
 
-    # One method for each event
-
     def _started(self, event: events.Started) -> None:
         self._adopt(Loop(self.program, event.run_id, event.seed))
         self.loop.now = event.at
         arguments = self.program.codec.decode(event.args)
         self.loop.root = Task(run_flow(self.program.definitions[event.flow], arguments, True))
 
-    def _claimed(self, event: events.Claimed) -> None:
-        for operation in list(self.loop.operations.values()):
-            operation.worker_lost(event.at, event.after_loss)
 
-    def _operation(self, event: events.StepEvent) -> Operation:
-        found: Operation | None = self.loop.operations.get(event.operation)
-        if found is None or found.digest != event.digest or found.step != event.step:
-            raise Divergence(f"the flow no longer calls {event.step} as it did")
-        return found
-
-    def _sent(self, event: events.Sent) -> None:
-        self._operation(event).sent(event.revision)
-
-    def _done(self, event: events.Done) -> None:
-        self._operation(event).applied(event.value)
-
-    def _failed(self, event: events.Failed) -> None:
-        self._operation(event).failed(event)
-
-    def _deferred(self, event: events.Deferred) -> None:
-        self._operation(event).wait(event.delay, operations.READY)
-
-    def _timer_fired(self, event: events.TimerFired) -> None:
-        timer = self.loop.timers.pop(event.timer, None)
-        if timer is None:
-            raise Divergence("the flow no longer sets a timer that it did")
-        self.loop.inputs.append((timer.fire,))
-
-    def _message(self, event: events.Message) -> None:
-        self.loop.inputs.append(waits.delivery(self.loop, event))
-
-    def _child_ended(self, event: events.ChildEnded) -> None:
-        if (child := self.loop.children.pop(event.operation, None)) is not None:
-            self.loop.inputs.append((child.ended, event.state, event.reason, event.value))
-
-    def _faulted(self, event: events.Faulted) -> None:
-        self.loop.fault = event.reason, event.place, event.error
-
-    def _late_answer(self, event: events.LateAnswer) -> None:
-        loop, operation = self.loop, self.loop.operations.get(event.operation)
-        was_denied = event.operation in loop.denied
-        if operation is None or was_denied and operation.sends > 1:
-            if event.applied and was_denied:
-                text = (
-                    f"{event.step} answered late that it was applied, after it was taken not to be"
-                )
-                loop.commands.append(
-                    Output("incident", event.step, self.program.codec.encode(text))
-                )
-        elif event.applied:
-            operation.applied(event.value)
-        elif operation.sends == 1 and operation.doubt is not None:
-            operation.doubt = None
-            self._go_on(operation)
-
-    def _go_on(self, operation: Operation) -> None:
-        if operation.cancel_wanted and operation.role == "call":
-            operation.drop()
-        else:
-            operation.try_again()
-
-    def _resume(self, event: events.Resume) -> None:
-        self.loop.fault = None
-        for stuck in list(self.loop.stuck.values()):
-            if isinstance(stuck, Operation):
-                stuck.try_again()
-
-    def _resolve(self, event: events.Resolve) -> None:
-        operation = self.loop.operations.get(event.operation)
-        if operation is None or operation.doubt is None or operation.phase == operations.SENT:
-            return
-        if event.applied:
-            operation.applied(event.value)
-        else:
-            operation.after = operation.doubt
-            operation.deny()
-            self._go_on(operation)
-
-    def _release(self, event: events.Release) -> None:
-        for operation in map(self.loop.operations.get, event.operations):
-            if operation is not None and operation.phase == operations.HELD:
-                operation.move_to(operations.READY)
-
-    def _cancel(self, event: events.Cancel) -> None:
-        loop = self.loop
-        # A repeated cancel must not interrupt the cleanup that the first one began.
-        repeated = loop.verdict is not None and loop.operations and not (loop.stuck or loop.fault)
-        loop.verdict = loop.verdict or (
-            "cancelled",
-            event.reason or f"cancelled by {event.actor}",
-            b"",
-        )
-        loop.skips_undos |= not event.compensate
-        if not repeated:
-            self._interrupt()
-        for stuck in list(loop.stuck.values()):
-            if isinstance(stuck, Barrier):
-                if loop.skips_undos:
-                    stuck.lift()
-            elif stuck.doubt is None and (stuck.role == "call" or loop.skips_undos):
-                stuck.drop()
-            else:
-                stuck.cancel_wanted = True
-
-    def _compensate(self, event: events.Compensate) -> None:
-        loop, stuck_now = self.loop, list(self.loop.stuck.values())
-        calls = [
-            each
-            for each in stuck_now
-            if isinstance(each, Operation) and each.role in ("call", "system")
-        ]
-        if loop.fault or calls:
-            reason, error = (
-                loop.fault[::2]
-                if loop.fault
-                else (f"{calls[0].step}: {calls[0].problem}", calls[0].error)
-            )
-            loop.verdict = loop.verdict or ("failed", reason, error)
-            self._interrupt()
-        for stuck in stuck_now:
-            if isinstance(stuck, Barrier):
-                if stuck._serial in loop.stuck:
-                    stuck.lift()
-            elif stuck.phase != operations.STUCK:
-                continue
-            elif stuck.role in ("undo", "outcome"):
-                stuck.try_again()
-            else:
-                if stuck.doubt is not None:
-                    stuck.leave_undo(b"", stuck.doubt)
-                    stuck.deny()
-                stuck.drop()
-
-    def _interrupt(self) -> None:
-        loop = self.loop
-        if loop.fault is None:
-            loop.inputs.append((loop.root.cancel,))
-            return
-        # The flow's code would only meet the same accident again, so none of it runs any more.
-        loop.fault = loop.current = None
-        for collection in (loop.ready, loop.inputs, loop.conditions, loop.mailboxes):
-            collection.clear()
-        kept = [operation.timer for operation in loop.operations.values()]
-        for timer in list(loop.timers.values()):
-            if timer not in kept:
-                timer.cancel()
-        for future in [*loop.operations.values(), *loop.children.values()]:
-            future._callbacks.clear()
-        for operation in list(loop.operations.values()):
-            operation.cancel()
-            if operation.phase == operations.BACKOFF and operation.timer.serial not in loop.timers:
-                loop.inputs.append((operation.timer.fire,))
-        loop.root = Task(abandon_flow())
+def _claimed(loop: Loop, event: events.Claimed) -> None:
+    for operation in list(loop.operations.values()):
+        operation.worker_lost(event)
 
 
-_HANDLERS: dict[type, Callable[[Machine, Any], None]] = {
-    events.Claimed: Machine._claimed,
-    events.Sent: Machine._sent,
-    events.Done: Machine._done,
-    events.Failed: Machine._failed,
-    events.Deferred: Machine._deferred,
-    events.TimerFired: Machine._timer_fired,
-    events.Message: Machine._message,
-    events.ChildEnded: Machine._child_ended,
-    events.Faulted: Machine._faulted,
-    events.LateAnswer: Machine._late_answer,
-    events.Resume: Machine._resume,
-    events.Resolve: Machine._resolve,
-    events.Release: Machine._release,
-    events.Cancel: Machine._cancel,
-    events.Compensate: Machine._compensate,
+def _operation(loop: Loop, event: events.StepEvent) -> Operation:
+    found: Operation | None = loop.operations.get(event.operation)
+    if found is None or found.digest != event.digest or found.step != event.step:
+        raise Divergence(f"the flow no longer calls {event.step} as it did")
+    return found
+
+
+def _timer_fired(loop: Loop, event: events.TimerFired) -> None:
+    timer = loop.timers.pop(event.timer, None)
+    if timer is None:
+        raise Divergence("the flow no longer sets a timer that it did")
+    loop.inputs.append((timer.fire,))
+
+
+def _child_ended(loop: Loop, event: events.ChildEnded) -> None:
+    if (child := loop.children.pop(event.operation, None)) is not None:
+        loop.inputs.append((child.ended, event.state, event.reason, event.value))
+
+
+def _faulted(loop: Loop, event: events.Faulted) -> None:
+    loop.fault = event.reason, event.place, event.error
+
+
+_HANDLERS: dict[type, Callable[[Loop, Any], None]] = {
+    events.Claimed: _claimed,
+    events.Sent: lambda loop, event: _operation(loop, event).sent(event.revision),
+    events.Done: lambda loop, event: _operation(loop, event).applied(event.value),
+    events.Failed: lambda loop, event: _operation(loop, event).failed(event),
+    events.Deferred: lambda loop, event: _operation(loop, event).wait(event.delay, READY),
+    events.TimerFired: _timer_fired,
+    events.Message: lambda loop, event: loop.inputs.append(waits.delivery(loop, event)),
+    events.ChildEnded: _child_ended,
+    events.Faulted: _faulted,
+    events.LateAnswer: late.answer,
+    events.Resume: mending.resume,
+    events.Resolve: mending.resolve,
+    events.Release: mending.release,
+    events.Cancel: mending.cancel,
+    events.Compensate: mending.compensate,
+    events.Forked: mending.fork,
 }

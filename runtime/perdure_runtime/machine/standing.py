@@ -165,9 +165,8 @@ def _suspension(loop: Loop) -> Standing:
             f" then {command('resolve', ' --applied RESULT')} or"
             f" {command('resolve', ' --not-applied')}"
         )
-        reason += (
-            f", or undo it in case with {command('compensate')}" if stuck.safety["undo"] else ""
-        )
+        if stuck.safety["undo"] and stuck.role == "call":
+            reason += f", or undo it in case with {command('compensate')}"
     else:
         tries = (
             f" after {stuck.attempts} attempt{'s' * (stuck.attempts > 1)}" if stuck.attempts else ""
@@ -177,8 +176,9 @@ def _suspension(loop: Loop) -> Standing:
             if stuck.role in ("undo", "outcome")
             else command("compensate")
         )
+        giving_up = "commit without it" if stuck.role == "staged" else "give up"
         reason = (
             f"{title(stuck)} failed{tries} ({stuck.problem}); try again with {command('resume')},"
-            f" or give up with {other}"
+            f" or {giving_up} with {other}"
         )
     return Standing("suspended", reason, place_of_waiter(stuck), (), stuck.error)

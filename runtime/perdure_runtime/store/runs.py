@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from perdure_core.errors import Conflict, RunFinished, StalePrecondition
+from perdure_core.errors import Conflict, PerdureError, RunFinished, StalePrecondition
 from perdure_runtime.machine import events
 from perdure_runtime.machine.standing import FINISHED, RUNNING, Standing
 from perdure_runtime.store.sqlite import Database
@@ -15,6 +15,10 @@ from perdure_runtime.store.sqlite import Database
 encode_standing = msgspec.msgpack.Encoder().encode
 _decode_standing = msgspec.msgpack.Decoder(Standing).decode
 _RUNNING = encode_standing(RUNNING)
+
+
+class Damaged(PerdureError):
+    """Some of a Run's events are missing or unreadable."""
 
 
 class Row(NamedTuple):
@@ -156,6 +160,13 @@ def check_open(db: Database, run: int, letter: Letter) -> None:
 
 def post(db: Database, run: int, letter: Letter) -> bool:
     """False if the letter's key was accepted before."""
+    if accepted := accept(db, run, letter):
+        append_to_inbox(db, run, letter.event)
+    return accepted
+
+
+def accept(db: Database, run: int, letter: Letter) -> bool:
+    """Check a letter and keep its receipt, without delivering it."""
     if is_repeat(db, run, letter):
         return False
     check_open(db, run, letter)
@@ -164,7 +175,6 @@ def post(db: Database, run: int, letter: Letter) -> bool:
             "INSERT INTO receipts (run, key, digest) VALUES (?, ?, ?)",
             (run, letter.key, letter.digest),
         )
-    append_to_inbox(db, run, letter.event)
     return True
 
 
@@ -180,6 +190,15 @@ def append_to_inbox(db: Database, run: int, event: events.Event) -> None:
     )
     data = events.encode_events([msgspec.structs.replace(event, at=db.now)])
     db.execute("INSERT INTO inbox (run, seq, data) VALUES (?, ?, ?)", (run, seq, data))
+
+
+def unread(db: Database, run: int, seen: int = 0) -> list[tuple[int, events.Event]]:
+    sql = "SELECT seq, data FROM inbox WHERE run = ? AND seq > ? ORDER BY seq"
+    return [(seq, events.decode_events(data)[0]) for seq, data in db.rows(sql, (run, seen))]
+
+
+def letters_received(db: Database, run: int) -> int:
+    return int(db.value("SELECT mail FROM runs WHERE key = ?", (run,)))
 
 
 def watch(db: Database, child: Row, watcher: int, handle: int) -> None:
@@ -216,6 +235,21 @@ def history(db: Database, run: int, after: int = 0, rows: int = 2**62) -> list[t
     )
 
 
+def decoded(rows: list[tuple[int, bytes]], after: int = 0) -> list[events.Event]:
+    """The events in the rows of a `history`. Raises `Damaged` unless those are whole."""
+    found: list[events.Event] = []
+    for expected, (seq, data) in enumerate(rows, after + 1):
+        if seq != expected:
+            raise Damaged(f"its commit number {expected} is missing")
+        try:
+            found += events.decode_events(data)
+        except msgspec.DecodeError:
+            raise Damaged(f"its commit number {seq} cannot be read") from None
+    if not found and not after:
+        raise Damaged("its events are missing")
+    return found
+
+
 class Continuation(NamedTuple):
     checkpoint: bytes | None
     tail: list[events.Event]
@@ -226,7 +260,7 @@ class Continuation(NamedTuple):
 def continuation(db: Database, run: int) -> Continuation:
     seq, checkpoint = db.row("SELECT seq, data FROM checkpoints WHERE run = ?", (run,)) or (0, None)
     rows = history(db, run, seq)
-    tail = [event for _, data in rows for event in events.decode_events(data)]
+    tail = decoded(rows, seq)
     return Continuation(
         checkpoint, tail, sum(len(data) for _, data in rows), rows[-1][0] if rows else seq
     )

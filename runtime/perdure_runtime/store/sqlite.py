@@ -24,9 +24,15 @@ class Busy(StoreError):
     """Another connection holds the write lock."""
 
 
+class Full(StoreError):
+    """The disk took no more, so the transaction is certain not to have committed."""
+
+
 class Database:
     #: The store's time, in microseconds, read once the transaction holds its lock.
     now = 0
+    #: On the monotonic clock, when to stop waiting for another connection's lock.
+    deadline = float("inf")
 
     def __init__(
         self, path: str, label: str, clock: Callable[[], int], create: bool = False
@@ -50,7 +56,7 @@ class Database:
         if not tries:
             self._busy_since = time.monotonic()
         waited = time.monotonic() - self._busy_since
-        if not self._patient or waited > _PATIENCE:
+        if not self._patient or waited > _PATIENCE or time.monotonic() > self.deadline:
             return False
         time.sleep(_jitter.uniform(0.0001, 0.001 if waited < 1 else 0.01))
         return True
@@ -146,6 +152,9 @@ class Database:
     def _translated(self, error: apsw.Error) -> StoreError:
         if isinstance(error, apsw.BusyError):
             return Busy(f"another process has kept {self.label} locked; see whether one is frozen")
+        failed_write = getattr(error, "extendedresult", 0) == apsw.SQLITE_IOERR_WRITE
+        if failed_write or isinstance(error, apsw.FullError):
+            return Full(f"{self.label} cannot be written ({error}); see whether its disk is full")
         if isinstance(error, apsw.NotADBError):
             return StoreError(f"{self.label} is not a Perdure store; choose another path")
         if isinstance(error, apsw.CorruptError):

@@ -13,6 +13,8 @@ from perdure_runtime.store import runs
 from perdure_runtime.store.sqlite import Database
 
 _DUE = "owner IS NULL AND wake_at IS NOT NULL"
+#: In `orphaned`: what became of the worker that still held the Run.
+_DIED, _LEFT = 1, 2
 
 
 class Owner(NamedTuple):
@@ -36,15 +38,17 @@ class Claim(NamedTuple):
     #: Its tail ends with this claim's own event.
     continuation: runs.Continuation
     mail: Mail
+    #: Why its events cannot be read, if they cannot.
+    damage: str = ""
 
 
 @dataclass(slots=True)
 class Commit:
     run: int
     epoch: int
-    seq: int
-    events: list[events.Event]
-    data: bytes
+    seq: int = 0
+    events: Sequence[events.Event] = ()
+    data: bytes = b""
     checkpoint: bytes | None = None
     outputs: Sequence[Output] = ()
     #: Set if the Run's row must be rewritten.
@@ -54,6 +58,11 @@ class Commit:
     releases: bool = False
     wake_at: int | None = None
     lane: str = ""
+    #: An earlier try failed, but may be on disk all the same.
+    is_repeat: bool = False
+    #: Set as it is written: the key of its last output, and whether it newly suspends the Run.
+    last_output: int | None = None
+    suspends: bool = False
 
 
 def is_registered(db: Database, owner: Owner) -> bool:
@@ -113,13 +122,16 @@ def claim(db: Database, run: int, owner: Owner) -> Claim | None:
     run_id, plan, root, epoch, orphaned = found
     sql = "UPDATE runs SET owner = ?, epoch = ?, orphaned = 0, wake_at = NULL WHERE key = ?"
     db.execute(sql, (owner.key, epoch, run))
-    stored = runs.continuation(db, run)
-    stored.tail.append(events.Claimed(db.now, owner.build, bool(orphaned)))
+    mail = _inbox(db, run, 0)
+    try:
+        stored = runs.continuation(db, run)
+    except runs.Damaged as damage:
+        nothing = runs.Continuation(None, [], 0, 0)
+        return Claim(run, run_id, plan, root, epoch, nothing, mail, str(damage))
+    stored.tail.append(events.Claimed(db.now, owner.build, orphaned == _DIED, orphaned == _LEFT))
     data = events.encode_events(stored.tail[-1:])
     db.execute("INSERT INTO events (run, seq, data) VALUES (?, ?, ?)", (run, stored.seq + 1, data))
-    return Claim(
-        run, run_id, plan, root, epoch, stored._replace(seq=stored.seq + 1), _inbox(db, run, 0)
-    )
+    return Claim(run, run_id, plan, root, epoch, stored._replace(seq=stored.seq + 1), mail)
 
 
 def collect_mail(db: Database, run: int, epoch: int, seen: int) -> Mail:
@@ -132,17 +144,19 @@ def collect_mail(db: Database, run: int, epoch: int, seen: int) -> Mail:
 
 
 def _inbox(db: Database, run: int, seen: int) -> Mail:
-    rows = db.rows(
-        "SELECT seq, data FROM inbox WHERE run = ? AND seq > ? ORDER BY seq", (run, seen)
-    )
-    return Mail(db.now, [(seq, events.decode_events(data)[0]) for seq, data in rows])
+    return Mail(db.now, runs.unread(db, run, seen))
 
 
 def commit(db: Database, commits: list[Commit]) -> set[int]:
     """Returns the Runs that were fenced: their epoch has moved on, so nothing of theirs is kept."""
     condition, args = runs.among([each.run for each in commits])
     epochs = dict(db.rows(f"SELECT key, epoch FROM runs WHERE {condition}", args))
-    accepted = [each for each in commits if epochs.get(each.run) == each.epoch]
+    fenced = _fenced(commits, epochs)
+    accepted = [
+        each
+        for each in commits
+        if each.run not in fenced and not (each.is_repeat and _is_on_disk(db, each))
+    ]
     db.many(
         "INSERT INTO events (run, seq, data) VALUES (?, ?, ?)",
         [(each.run, each.seq, each.data) for each in accepted if each.events],
@@ -156,7 +170,7 @@ def commit(db: Database, commits: list[Commit]) -> set[int]:
                 (each.run, each.seq, each.checkpoint),
             )
         for output in each.outputs:
-            _add_output(db, each.run, output)
+            each.last_output = _add_output(db, each.run, output)
         if each.consumes_mail:
             db.execute("DELETE FROM inbox WHERE run = ? AND seq <= ?", (each.run, each.mail_seen))
         if each.standing is not None:
@@ -164,24 +178,43 @@ def commit(db: Database, commits: list[Commit]) -> set[int]:
             finished += [each.run] * (each.standing.state in FINISHED)
     if finished:
         runs.tell_watchers(db, finished)
+    return fenced
+
+
+def _fenced(commits: list[Commit], epochs: dict[int, int]) -> set[int]:
     return {each.run for each in commits if epochs.get(each.run) != each.epoch}
 
 
-def _add_output(db: Database, run: int, output: Output) -> None:
+def _is_on_disk(db: Database, each: Commit) -> bool:
+    """A commit with neither events nor outputs is safe to repeat."""
+    if each.events:
+        return bool(db.row("SELECT 1 FROM events WHERE run = ? AND seq = ?", (each.run, each.seq)))
+    sql = "SELECT 1 FROM outputs WHERE key = ? AND run = ?"
+    return bool(db.row(sql, (each.last_output, each.run)))
+
+
+def _add_output(db: Database, run: int, output: Output) -> int:
     if output.kind == "progress":
         db.execute(
             "DELETE FROM outputs WHERE run = ? AND kind = ? AND name = ?", (run, *output[:2])
         )
-    db.execute(
-        "INSERT INTO outputs (run, at, kind, name, value) VALUES (?, ?, ?, ?, ?)",
+    key: int = db.value(
+        "INSERT INTO outputs (run, at, kind, name, value) VALUES (?, ?, ?, ?, ?) RETURNING key",
         (run, db.now, *output),
     )
+    return key
 
 
 def _update_row(db: Database, each: Commit, standing: Standing) -> None:
     """Mail that came in meanwhile keeps the Run awake."""
     unread = "EXISTS (SELECT 1 FROM inbox WHERE run = ?1 AND seq > ?2)"
     state_if_unread = "running" if standing.state in ("waiting", "suspended") else standing.state
+    if standing.state == "suspended":
+        # Only a command takes a row out of this state, so other mail leaves it the same suspension.
+        sql = f"SELECT state = 'suspended', {unread} FROM runs WHERE key = ?1"
+        already, has_mail = db.row(sql, (each.run, each.mail_seen))
+        state_if_unread = "suspended" if already else "running"
+        each.suspends |= not already and not has_mail
     db.execute(
         "UPDATE runs SET standing = ?3, updated_at = ?4, version = version + 1,"
         f" state = CASE WHEN {unread} THEN ?5 ELSE ?6 END,"
@@ -223,5 +256,13 @@ def retire(db: Database, worker: int, died: bool) -> None:
     db.execute(
         "UPDATE runs SET owner = NULL, epoch = epoch + 1, orphaned = ?, lane = '', wake_at = ?"
         " WHERE owner = ?",
-        (died, db.now, worker),
+        (_DIED if died else _LEFT, db.now, worker),
+    )
+
+
+def free_all_but(db: Database, owner: Owner, held: set[int]) -> None:
+    owned = db.rows("SELECT key FROM runs WHERE owner = ?", (owner.key,))
+    db.many(
+        "UPDATE runs SET owner = NULL, epoch = epoch + 1, wake_at = ? WHERE key = ?",
+        [(db.now, key) for (key,) in owned if key not in held],
     )

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from perdure_core.errors import PerdureError, StoreError
-from perdure_runtime.store.sqlite import Busy, Database
+from perdure_runtime.store.sqlite import Busy, Database, Full
 
 #: An action may raise a `PerdureError` only before it writes; the rest of its group goes on.
 Action = Callable[[Database], Any]
@@ -31,14 +31,20 @@ class Writer:
         self._scheduled = False
         self._typical_commit = 0.0
         self.commits = 0
+        #: Called when a commit failed in a way that may have left it on disk.
+        self.on_doubt: Callable[[], None] | None = None
 
     @property
     def is_idle(self) -> bool:
         return not self._scheduled
 
-    def submit(self, action: Action, outcome: Outcome) -> None:
-        self._queue.append((action, outcome))
+    def submit(self, action: Action, outcome: Outcome, first: bool = False) -> None:
+        self._queue.insert(0 if first else len(self._queue), (action, outcome))
         self._schedule()
+
+    def give_up_after(self, seconds: float) -> None:
+        """From then on, a write fails at once if another process holds the lock."""
+        self._db.deadline = time.monotonic() + seconds
 
     def before_flush(self, collect: Callable[[], None]) -> None:
         """Call `collect` at the last moment at which it can still join the next group."""
@@ -87,7 +93,11 @@ class Writer:
         except Exception as error:
             if isinstance(error, Busy) and not patient:
                 raise
-            if len(group) == 1 or isinstance(error, Busy):
+            # Only a group that is certain not to be on disk may run again, to find the culprit.
+            in_doubt = written and not isinstance(error, Full | Busy)
+            if in_doubt and self.on_doubt is not None:
+                self._loop.call_soon_threadsafe(self.on_doubt)
+            if in_doubt or len(group) == 1 or isinstance(error, Busy):
                 return [(None, error)] * len(group)
             return [self._commit([job], True)[0] for job in group]
         # One slow commit, such as a WAL checkpoint, does not make the disk slow.

@@ -10,9 +10,10 @@ import logging
 from typing import TYPE_CHECKING, Any
 
 from perdure_core.context import StepContext, current_step
-from perdure_core.errors import ContractError, NotApplied, UnstorableValue, describe
+from perdure_core.errors import ContractError, NotApplied, describe
 from perdure_runtime.machine import events
 from perdure_runtime.machine.library.operations import ASKING, SUSPECT_AFTER, Operation
+from perdure_runtime.machine.loop import SECOND
 from perdure_runtime.machine.standing import title
 from perdure_runtime.worker import policy
 from perdure_runtime.worker.bindings import Binding, Callee
@@ -30,12 +31,21 @@ class _LeaseLapsed(Exception):
     """The step was not called."""
 
 
+def _portable(error: BaseException) -> BaseException:
+    """Raised on the event loop, these would end the attempt's task without an outcome."""
+    if isinstance(error, StopIteration | GeneratorExit | KeyboardInterrupt):
+        return RuntimeError(f"the step raised {type(error).__name__}")
+    return error
+
+
 class Attempt:
     task: asyncio.Task[None] | None = None
     #: Its result is no longer wanted.
     aborted = False
     #: It has timed out, but runs on a thread that cannot be stopped.
     straggles = False
+    #: Which of the operation's sends it is, if it has an intent.
+    send = 0
 
     def __init__(self, run: ActiveRun, operation: Operation, binding: Binding) -> None:
         self.run = run
@@ -68,7 +78,7 @@ class Attempt:
             return False
         self._held.append(self._gates.pop())
         if self.pass_gates():
-            self.run.admit(self)
+            self.run.dispatcher.admit(self)
         return True
 
     def _leave(self, gate: Gate) -> None:
@@ -100,24 +110,28 @@ class Attempt:
         if worker.quarantine in self._held:
             worker.loop.call_later(_QUARANTINE_SECONDS, self._leave, worker.quarantine)
         try:
-            event = await self._outcome()
-        finally:
-            self._clean_up()
-        if event is not None and not self.aborted:
-            run.attempt_ended(self, event)
+            try:
+                event = await self._outcome()
+            finally:
+                self._clean_up()
+            if not self.aborted:
+                run.dispatcher.ended(self, event)
+        except Exception:
+            worker.commits.hand_back(run)
 
-    async def _outcome(self) -> events.Event | None:
-        run, began = self.run, self.run.worker.store.now() if self.asks else 0
+    async def _outcome(self) -> events.Event:
+        run = self.run
+        began = 0 if self.operation.doubt is None else run.worker.store.now()
         try:
             args, kwargs = self._arguments()
-        except UnstorableValue as error:
+        except Exception as error:
             return self._failure(
                 policy.Decision("unanswered" if self.asks else "failed", "suspend"), error
             )
         while True:
             try:
-                if self.rules.timeout is None and self.callee.is_async and run.lease.is_valid:
-                    value = await self.callee.function(*args, **kwargs)
+                if self.rules.timeout is None and self.callee.is_async:
+                    value = await self._call(args, kwargs)
                 else:
                     value = await self._guarded_call(args, kwargs)
                 return self._success(value, began)
@@ -128,12 +142,8 @@ class Attempt:
                     )
                 await asyncio.sleep(0.02)
             except BaseException as error:
-                interrupted = (
-                    isinstance(error, asyncio.CancelledError)
-                    and self.task
-                    and self.task.cancelling()
-                )
-                if interrupted or isinstance(error, KeyboardInterrupt | GeneratorExit):
+                # A cancel that the worker did not ask for is the step's own failure.
+                if self.aborted or isinstance(error, KeyboardInterrupt | GeneratorExit):
                     raise
                 return self._failure(self._decide(error, began), error)
 
@@ -145,9 +155,9 @@ class Attempt:
             run.id,
             operation.step,
             number,
-            f"{token}-{operation.id}",
+            operation.key,
             run.worker.resources,
-            report=run.report,
+            report=run.outbox.report,
         )
         if operation.undoes is not None:
             step.effect_key = f"{token}-{operation.undoes.operation}"
@@ -194,7 +204,7 @@ class Attempt:
             try:
                 outcome = context.run(self._call, args, kwargs), None
             except BaseException as error:
-                outcome = None, error  # type: ignore[assignment]
+                outcome = None, _portable(error)  # type: ignore[assignment]
             with contextlib.suppress(RuntimeError):  # the loop has closed
                 worker.loop.call_soon_threadsafe(ended, *outcome)
 
@@ -205,12 +215,7 @@ class Attempt:
             if not done.cancelled():
                 done.set_result((value, error))
             elif self.mutates and not self.aborted:
-                late = (
-                    self._success(value, 0)
-                    if error is None
-                    else self._failure(self._decide(error, 0), error)
-                )
-                self.run.straggler_ended(self, late)
+                self.run.dispatcher.straggler_ended(self, self._late_answer(value, error))
 
         worker.threads.submit(job)
         try:
@@ -219,12 +224,13 @@ class Attempt:
             self.straggles = self.mutates and done.cancelled()
             raise
         if error is not None:
-            raise (
-                error
-                if not isinstance(error, StopIteration)
-                else RuntimeError("step raised StopIteration")
-            )
+            raise error
         return value
+
+    def _late_answer(self, value: Any, error: BaseException | None) -> events.Event:
+        if error is None:
+            return self._success(value, 0)
+        return self._failure(policy.Decision(policy.said(error, self.rules), "suspend"), error)
 
     def _success(self, value: Any, began: int) -> events.Event:
         run, operation = self.run, self.operation
@@ -237,7 +243,7 @@ class Attempt:
         except Exception as error:
             decision = self._decide(error, began)
             # Asking or sending again would only give the same unusable answer.
-            if self.asks or self.mutates and not isinstance(error, ContractError):
+            if self.asks or not isinstance(error, ContractError):
                 decision = decision._replace(then="suspend")
             return self._failure(decision, error)
         return events.Done(
@@ -245,10 +251,12 @@ class Attempt:
         )
 
     def _decide(self, error: BaseException, began: int) -> policy.Decision:
-        if self.asks:
-            quiet_since = self.run.quiet_since(self.operation.id, self.operation.doubt or 0)
-            return policy.after_asking(self.operation, self.rules, error, began, quiet_since)
-        return policy.after_attempt(self.operation, self.rules, error)
+        operation, quiet = self.operation, None
+        if operation.doubt is not None:
+            since = self.run.dispatcher.quiet_since(operation.id, operation.doubt)
+            quiet = None if since is None else (began - since) / SECOND
+        decide = policy.after_asking if self.asks else policy.after_attempt
+        return decide(operation, self.rules, error, quiet)
 
     def _failure(self, decision: policy.Decision, error: BaseException) -> events.Failed:
         run, operation = self.run, self.operation

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 from perdure_core.errors import NotApplied
 from perdure_core.policies import Retry
 from perdure_runtime.machine.library.operations import Operation
-from perdure_runtime.machine.loop import SECOND
 
 _ASK_AGAIN = Retry(1, backoff=0.5)
+#: So that the next try falls after the settle window, not on its edge.
+_MARGIN = 0.001
 
 
 class Rules(NamedTuple):
@@ -30,48 +31,60 @@ class Decision(NamedTuple):
     spent: bool = False
 
 
-def after_attempt(operation: Operation, rules: Rules, error: BaseException) -> Decision:
+def said(error: BaseException, rules: Rules) -> str:
+    """What an effect's error says of that one attempt."""
     if isinstance(error, rules.rejects):
-        return _rejected(operation, spent=True)
-    used = operation.attempts - operation.forgiven + 1
-    if operation.safety is not None and not isinstance(error, NotApplied):
+        return "rejected"
+    return "failed" if isinstance(error, NotApplied) else "unknown"
+
+
+def left_to_settle(rules: Rules, quiet: float) -> float:
+    """How much longer an earlier request may be on its way, after `quiet` seconds."""
+    return rules.settle - quiet
+
+
+def after_attempt(
+    operation: Operation, rules: Rules, error: BaseException, quiet: float | None
+) -> Decision:
+    """For an effect in doubt, `quiet` is the seconds from its last attempt's end to this one's
+    start. It is None if that attempt is still running."""
+    outcome, used = said(error, rules), operation.attempts - operation.forgiven + 1
+    if outcome == "rejected":
+        left = rules.settle + 1 if quiet is None else left_to_settle(rules, quiet)
+        if operation.doubt is None or left <= 0:
+            return Decision("rejected", "raise", spent=True)
+        # The earlier request may yet arrive and be accepted, so this answer is not the last word.
+        decision = _in_doubt("failed", rules, used, spent=True)
+        return decision._replace(delay=left + _MARGIN) if decision.then == "retry" else decision
+    if operation.safety is not None and outcome == "unknown":
         return _in_doubt("unknown", rules, used, spent=True)
     if operation.doubt is not None:
         return _in_doubt("failed", rules, used, spent=True)
-    return _retried("failed", operation, rules, used, rules.retry.delay_after(used), spent=True)
+    return _retried("failed", rules, used, rules.retry.delay_after(used), spent=True)
 
 
 def after_loss(operation: Operation, rules: Rules) -> Decision:
-    """Losing a worker spends no attempt."""
-    decision = _in_doubt("unknown", rules, operation.attempts - operation.forgiven, spent=False)
-    return decision._replace(delay=0.0)
+    """Losing a worker spends no attempt. A late answer may have cleared the doubt already."""
+    used = operation.attempts - operation.forgiven
+    if operation.doubt is None:
+        delay = rules.retry.delay_after(used) if used else 0.0
+        return _retried("not_applied", rules, used, delay, spent=False)
+    return _in_doubt("unknown", rules, used, spent=False)._replace(delay=0.0)
 
 
 def after_asking(
-    operation: Operation, rules: Rules, error: BaseException, asked_at: int, quiet_since: int | None
+    operation: Operation, rules: Rules, error: BaseException, quiet: float | None
 ) -> Decision:
-    """`quiet_since` is when the last attempt ended. None while one is still running."""
-    if not isinstance(error, (NotApplied, *rules.rejects)) or quiet_since is None:
-        return Decision("unanswered", "ask", _ASK_AGAIN.delay_after(operation.asks + 1))
-    quiet = (asked_at - quiet_since) / SECOND
-    if quiet < rules.settle:
-        return Decision(
-            "unanswered",
-            "ask",
-            min(rules.settle - quiet + 0.001, _ASK_AGAIN.delay_after(operation.asks + 1)),
-        )
-    if not isinstance(error, NotApplied):
-        return _rejected(operation, spent=False)
+    outcome, pause = said(error, rules), _ASK_AGAIN.delay_after(operation.asks + 1)
+    if outcome == "unknown" or quiet is None:
+        return Decision("unanswered", "ask", pause)
+    if (left := left_to_settle(rules, quiet)) > 0:
+        return Decision("unanswered", "ask", min(left + _MARGIN, pause))
+    if outcome == "rejected":
+        return Decision("rejected", "raise")
     used = operation.attempts - operation.forgiven
     delay = max(rules.retry.delay_after(used) - quiet, 0.0) if used else 0.0
-    return _retried("not_applied", operation, rules, used, delay, spent=False)
-
-
-def _rejected(operation: Operation, spent: bool) -> Decision:
-    # A staged effect's scope has committed, so there is no one left to take the answer.
-    if operation.role == "staged":
-        return Decision("not_applied", "suspend", spent=spent)
-    return Decision("rejected", "raise", spent=spent)
+    return _retried("not_applied", rules, used, delay, spent=False)
 
 
 def _in_doubt(outcome: str, rules: Rules, used: int, spent: bool) -> Decision:
@@ -82,10 +95,7 @@ def _in_doubt(outcome: str, rules: Rules, used: int, spent: bool) -> Decision:
     return Decision(outcome, "suspend", spent=spent)
 
 
-def _retried(
-    outcome: str, operation: Operation, rules: Rules, used: int, delay: float, spent: bool
-) -> Decision:
+def _retried(outcome: str, rules: Rules, used: int, delay: float, spent: bool) -> Decision:
     if used < rules.retry.attempts:
         return Decision(outcome, "retry", delay, spent)
-    raises = rules.retry.or_compensate and operation.role == "call"
-    return Decision(outcome, "raise" if raises else "give_up", spent=spent)
+    return Decision(outcome, "raise" if rules.retry.or_compensate else "give_up", spent=spent)

@@ -1,4 +1,4 @@
-"""Claims the Runs that are due, and commits the progress of all of them together."""
+"""Holds a lease, claims the Runs that are due, and hands them back when it stops."""
 
 from __future__ import annotations
 
@@ -16,10 +16,8 @@ from typing import Any
 from perdure_core.context import current_step
 from perdure_core.errors import PerdureError, StoreError, describe
 from perdure_runtime.catalog import Catalog, OpenPlan
-from perdure_runtime.machine import events
 from perdure_runtime.machine.loop import SECOND
 from perdure_runtime.machine.machine import Divergence
-from perdure_runtime.machine.standing import Standing
 from perdure_runtime.store import runs, work
 from perdure_runtime.store.sqlite import Database
 from perdure_runtime.store.store import Store
@@ -27,6 +25,7 @@ from perdure_runtime.store.work import Claim, Commit
 from perdure_runtime.worker.active_run import ActiveRun
 from perdure_runtime.worker.attempt import Attempt
 from perdure_runtime.worker.bindings import Binding, Need, bind
+from perdure_runtime.worker.commits import RETRY_WRITE, Committer
 from perdure_runtime.worker.lease import Lease
 from perdure_runtime.worker.threads import Gate, Threads
 from perdure_runtime.worker.watchdog import Watchdog
@@ -34,7 +33,9 @@ from perdure_runtime.worker.watchdog import Watchdog
 _log = logging.getLogger("perdure")
 #: Small enough that several workers share a backlog.
 _CLAIM_BATCH = 100
-_RETRY_WRITE = 0.5
+_COMPLAIN_EVERY = 5.0
+#: After draining, how long to wait for a locked store before leaving without a word.
+_LAST_WRITE = 2.0
 
 
 @dataclass(frozen=True)
@@ -70,24 +71,27 @@ class Worker:
         self.step_context.run(current_step.set, None)
         self.attempts: set[Attempt] = set()
         self.active: dict[int, ActiveRun] = {}
+        self.commits = Committer(self)
         self.draining = False
+        self.stopped = False
         #: If set, only this Run and its descendants are claimed. 0 is none.
         self.only_family: int | None = None
-        #: Called with a Run's key after each commit that leaves it suspended anew.
+        #: Called with a Run's key after the commit that suspends it.
         self.on_suspended: Callable[[int], None] | None = None
         #: When the next Run that this worker could take is due.
         self.next_due: int | None = None
         self._thread = threading.get_ident()
-        self._touched: dict[ActiveRun, None] = {}
-        self._held_back: set[ActiveRun] = set()
         self._bindings: dict[tuple[OpenPlan, Need, int], Binding | str] = {}
         self._claiming = False
+        self._freeing = False
         self._must_look = True
+        self._quiet_until = 0.0
         self._renewing: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         await self._take_lease()
         self.store.listen(self._on_pulse)
+        self.store.writer.on_doubt = self._free_strays
         self.look_soon()
 
     async def _take_lease(self) -> None:
@@ -106,7 +110,7 @@ class Worker:
             "this worker lost its lease, so its %d Runs go to whoever claims them", len(self.active)
         )
         for run in list(self.active.values()):
-            self._drop(run, [])
+            self.commits.drop(run)
 
         async def start_over() -> None:
             while lease is self.lease:
@@ -115,7 +119,7 @@ class Worker:
                     await lease.release()
                 except StoreError as error:
                     _log.warning("%s", error)
-                    await asyncio.sleep(_RETRY_WRITE)
+                    await asyncio.sleep(RETRY_WRITE)
             self._renewing, self._must_look = None, True
 
         self._renewing = self.loop.create_task(start_over())
@@ -123,26 +127,33 @@ class Worker:
     async def stop(self) -> None:
         """Start nothing new, give what is under way its time, then hand every Run back."""
         self.draining = True
+        self.store.writer.give_up_after(self.settings.drain + _LAST_WRITE)
         for run in self.active.values():
-            self.touch(run)
+            run.touch()
         began = time.monotonic()
         while (self.active or self.attempts) and (
             waited := time.monotonic() - began
         ) < self.settings.drain:
             await asyncio.sleep(min(waited / 10, 0.02))
         for run in list(self.active.values()):
-            self._drop(run, [])
+            self.commits.drop(run)
         for attempt in list(self.attempts):
             attempt.abort()
         if self._renewing:
             self._renewing.cancel()
         self.threads.close()
-        await self.lease.release()
+        self.stopped = True
+        try:
+            await self.lease.release()
+        except StoreError as error:
+            _log.warning("this worker stops without handing its Runs back: %s", error)
 
     @property
     def is_idle(self) -> bool:
         """Nothing is under way, and `next_due` is up to date."""
-        if self.active or self._claiming or self._renewing or not self.store.writer.is_idle:
+        if self.active or self._claiming or self._renewing or self._freeing:
+            return False
+        if self.commits.leaving or not self.store.writer.is_idle:
             return False
         self._look()
         return not self._claiming
@@ -222,6 +233,8 @@ class Worker:
 
     def attend(self, key: int) -> None:
         """Read a Run's inbox, within the commit that this process is about to make anyway."""
+        if self.stopped:
+            return
         run = self.active.get(key)
         if run is None or run.dropped:
             if self._can_take_more() and self.only_family is None:
@@ -230,9 +243,12 @@ class Worker:
 
         def received(mail: work.Mail, error: Exception | None) -> None:
             if error is not None:
-                self.loop.call_later(_RETRY_WRITE, self.attend, key)
+                self.loop.call_later(RETRY_WRITE, self.attend, key)
             elif not run.dropped:
-                run.receive(mail)
+                try:
+                    run.receive(mail)
+                except Exception:
+                    self.commits.hand_back(run)
 
         self.store.writer.submit(
             lambda db: work.collect_mail(db, key, run.epoch, run.mail_seen), received
@@ -248,13 +264,13 @@ class Worker:
 
         def claimed(claims: list[Claim] | None, error: Exception | None) -> None:
             if error is not None:
-                _log.warning("Runs cannot be claimed: %s", error)
+                self.complain(f"Runs cannot be claimed: {error}")
             elif claims is None:
                 self._lease_lost(lease)
             for claim in claims or ():
                 self.adopt(lease, claim)
             if look_again:
-                self.loop.call_later(_RETRY_WRITE if error else 0, self._claimed_batch)
+                self.loop.call_later(RETRY_WRITE if error else 0, self._claimed_batch)
 
         self.store.writer.submit(claim_all, claimed)
 
@@ -273,128 +289,45 @@ class Worker:
         return row, functools.partial(self.adopt, lease, claim)
 
     def adopt(self, lease: Lease, claim: Claim) -> None:
+        if self.stopped:
+            return
+        if claim.damage:
+            return self.commits.set_aside(claim, claim.damage)
         try:
             plan = self.catalog.open(self.store, claim.plan)
             self.active[claim.key] = ActiveRun(self, lease, plan, claim)
         except Exception as error:
             if not isinstance(error, Divergence | PerdureError):
                 _log.exception("Run %r cannot be loaded", claim.id)
-            self._set_aside(claim, str(error) if isinstance(error, Divergence) else describe(error))
+            problem = str(error) if isinstance(error, Divergence) else describe(error)
+            self.commits.set_aside(claim, problem)
 
-    def _set_aside(self, claim: Claim, problem: str) -> None:
-        """Suspend a Run that cannot be rebuilt, and leave all that is stored of it as it is."""
-        for run in [each for each in self._touched if each.key == claim.key]:
-            del self._touched[run]
-        reason = (
-            f"it cannot be rebuilt here: {problem}; mend that, then `perdure runs resume"
-            f" {claim.id}`"
-        )
-        commit = Commit(
-            claim.key,
-            claim.epoch,
-            0,
-            [],
-            b"",
-            standing=Standing("suspended", reason),
-            releases=True,
-        )
-        commit.mail_seen = max((seq for seq, _ in claim.mail.letters), default=0)
-        self._insist(lambda db: work.commit(db, [commit]), lambda: self._row_changed(commit))
+    def _free_strays(self) -> None:
+        """A claim whose reply was lost leaves a Run that is this worker's without its knowing."""
 
-    # Committing
+        def free(db: Database) -> None:
+            work.free_all_but(db, self.lease.owner, {*self.active, *self.commits.leaving})
 
-    def touch(self, run: ActiveRun) -> None:
-        if run not in self._touched:
-            if not self._touched:
-                self.store.writer.before_flush(self._commit_touched)
-            self._touched[run] = None
+        def freed(_: None, error: Exception | None) -> None:
+            self._freeing = False
+            self._free_strays() if error else self.look_soon()
 
-    def _commit_touched(self) -> None:
-        group: list[tuple[ActiveRun, Commit]] = []
-        for run in list(self._touched):
-            if not run.dropped and run not in self._held_back:
-                try:
-                    group.append((run, run.prepare()))
-                except Exception:
-                    _log.exception("Run %r cannot be committed, so it is handed back", run.id)
-                    self._hand_back(run)
-        self._touched = {}
-        writes = [(r, c) for r, c in group if c.events or c.standing or c.checkpoint]
-        for run, commit in group if len(writes) < len(group) else ():
-            if not (commit.events or commit.standing or commit.checkpoint):
-                run.committed()
-        if writes:
-            self._submit(writes)
+        def submit() -> None:
+            if not self.stopped:  # first in its group, so that every earlier claim is in `active`
+                self.store.writer.submit(free, freed, first=True)
 
-    def _hand_back(self, run: ActiveRun) -> None:
-        self._drop(run, [])
-        commit = Commit(run.key, run.epoch, 0, [], b"", standing=Standing("running"), releases=True)
-        commit.mail_seen, commit.wake_at = 2**62, self.store.now() + 5 * SECOND
-        self._insist(lambda db: work.commit(db, [commit]), self.look_soon)
+        if not self._freeing:
+            self._freeing = True
+            self.loop.call_later(RETRY_WRITE, submit)
 
-    def _submit(self, group: list[tuple[ActiveRun, Commit]]) -> None:
-        commits = [commit for _, commit in group]
-        self.store.writer.submit(
-            lambda db: work.commit(db, commits), functools.partial(self._committed, group)
-        )
-
-    def _committed(
-        self, group: list[tuple[ActiveRun, Commit]], fenced: set[int], error: Exception | None
-    ) -> None:
-        if error is not None:
-            _log.warning("a commit failed, and will be tried again: %s", error)
-            for run, commit in group:  # one by one, so that one Run's trouble stays its own
-                self._held_back.add(run)
-                self.loop.call_later(_RETRY_WRITE, self._submit_again, run, commit)
-            return
-        for run, commit in group:
-            if commit.run in fenced:
-                self._drop(run, commit.events)
-                continue
-            if commit.releases and self.active.get(run.key) is run:
-                del self.active[run.key]
-            if self._held_back and run in self._held_back:
-                self._held_back.discard(run)
-                self.touch(run)
-            run.committed()
-            if commit.standing is not None:
-                self._row_changed(commit)
-                self._must_look |= commit.releases
-                if run.root is not None and commit.releases:
-                    self.look_soon()  # its parent may have mail
-
-    def _submit_again(self, run: ActiveRun, commit: Commit) -> None:
-        if self.active.get(run.key) is run:
-            self._submit([(run, commit)])
-        else:
-            self._drop(run, commit.events)
-
-    def _row_changed(self, commit: Commit) -> None:
+    def row_changed(self, commit: Commit) -> None:
+        self._must_look |= commit.releases
         self.store.announce(commit.run)
-        if self.on_suspended and commit.standing and commit.standing.state == "suspended":
+        if commit.suspends and self.on_suspended:
             self.on_suspended(commit.run)
 
-    def _drop(self, run: ActiveRun, unsaved: list[events.Event]) -> None:
-        if self.active.get(run.key) is run:
-            del self.active[run.key]
-        self._held_back.discard(run)
-        run.drop(unsaved)
-
-    def answer_late(self, run: int, event: events.Event) -> None:
-        """Only a definite answer is worth passing on."""
-        if isinstance(event, events.Done):
-            late = events.LateAnswer(0, event.operation, event.step, True, event.value)
-        elif isinstance(event, events.Failed) and event.outcome in ("failed", "rejected"):
-            late = events.LateAnswer(0, event.operation, event.step, False, b"")
-        else:
-            return
-        self._insist(lambda db: runs.append_to_inbox(db, run, late), self.look_soon)
-
-    def _insist(self, action: Callable[[Database], Any], then: Callable[[], None]) -> None:
-        def outcome(result: Any, error: Exception | None) -> None:
-            if error is None:
-                then()
-            elif not self.draining:
-                self.loop.call_later(_RETRY_WRITE, self._insist, action, then)
-
-        self.store.writer.submit(action, outcome)
+    def complain(self, text: str) -> None:
+        """A store that stays broken fails every write. Saying so now and then is enough."""
+        if time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + _COMPLAIN_EVERY
+            _log.warning("%s", text)

@@ -12,6 +12,7 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from perdure_core.policies import Retry
@@ -57,6 +58,8 @@ class Operation(Future):
     forgiven = 0
     asks = 0
     sends = 0
+    #: The first of the sends that are in doubt.
+    doubted_send = 0
     losses = 0
     revision: str | None = None
     #: When the last attempt that may have acted ended.
@@ -79,7 +82,7 @@ class Operation(Future):
         self._loop.operations[self._serial] = self
         if self.safety is not None:
             self._interruptible = False
-        if self.safety is not None and self.safety["release"] == "explicit":
+        if (self.safety is not None or self._loop.consent is not None) and self.needs_release:
             self.phase = HELD
         else:
             self._loop.due.append(self)
@@ -87,6 +90,19 @@ class Operation(Future):
     @property
     def id(self) -> int:
         return self._serial
+
+    @property
+    def key(self) -> str:
+        return f"{self._loop.token}-{self._serial}"
+
+    @property
+    def needs_release(self) -> bool:
+        if self.safety is not None and self.safety["release"] == "explicit":
+            return True
+        consent = self._loop.consent
+        if consent is None or self.step in consent or self.role == "undo":
+            return False
+        return self.role == "system" or self._loop.program.steps[self.step].safety is not None
 
     @property
     def needs_intent(self) -> bool:
@@ -131,6 +147,8 @@ class Operation(Future):
     def sent(self, revision: str | None) -> None:
         self.phase, self.revision, self.after = SENT, revision, None
         self.sends += 1
+        if self.doubt is None:
+            self.doubted_send = self.sends
 
     def applied(self, value: bytes) -> None:
         self.close(APPLIED)
@@ -153,7 +171,7 @@ class Operation(Future):
             self.problem, self.error = event.text, event.error or self.error
         if event.outcome == "unknown" and self.phase != LOST:
             self.doubt = event.at
-        elif event.outcome == "not_applied":
+        elif event.outcome in ("not_applied", "rejected"):
             self.deny()
         if (
             self.cancel_wanted
@@ -164,7 +182,7 @@ class Operation(Future):
             self.drop()
         elif event.then in ("retry", "ask"):
             self.wait(event.delay, READY if event.then == "retry" else ASKING)
-        elif event.then == "raise" or event.then == "give_up" and self._is_wanted():
+        elif self._is_raised(event.then):
             self.close()
             self._loop.inputs.append((self._raise,))
         else:
@@ -172,8 +190,8 @@ class Operation(Future):
 
     def deny(self) -> None:
         """It is taken not to have acted."""
-        if self.doubt is not None and self.id not in self._loop.denied:
-            self._loop.denied.append(self.id)
+        if self.doubt is not None:
+            self._loop.presumed[self.id] = self.sends, False
         self.doubt = None
 
     def drop(self) -> None:
@@ -181,14 +199,15 @@ class Operation(Future):
         self.close()
         self._loop.inputs.append((self._abandon,))
 
-    def worker_lost(self, at: int, died: bool) -> None:
-        was_sent = self.phase == SENT
+    def worker_lost(self, claim: events.Claimed) -> None:
+        at, died, was_sent = claim.at, claim.after_loss, self.phase == SENT
         if died and (
             was_sent or self.phase == ASKING or self.phase == READY and not self.needs_intent
         ):
             self.losses += 1
-        if died and self.doubt is not None:
-            self.doubt = at  # an attempt that timed out may have been running there still
+        if died or claim.after_stop:  # an attempt that timed out may have been running there still
+            self.doubt = None if self.doubt is None else at
+            self.after = None if self.after is None else at
         if was_sent and self.safety is not None:
             self.doubt, self.problem = at, "its worker was lost after it was dispatched"
         if died and self.phase in ACTIVE and self.losses >= MAX_LOSSES:
@@ -201,10 +220,27 @@ class Operation(Future):
         self.forgiven, self.losses, self.asks = self.attempts, min(self.losses, SUSPECT_AFTER), 0
         self.move_to(READY if self.doubt is None else LOST)
 
-    def _is_wanted(self) -> bool:
-        return self.role == "call" and self.is_asked_for(
-            self._loop.program.codec.decode(self.error)
-        )
+    def start_afresh(self) -> None:
+        """In a fork, as if it had just been called."""
+        self.attempts = self.forgiven = self.asks = self.sends = self.losses = 0
+        self.doubt = self.after = None
+        self.problem, self.error, self.since = "", b"", self._loop.now
+        self.move_to(HELD if self.needs_release else READY)
+
+    def go_on(self, then: Callable[[], None]) -> None:
+        """Its doubt has been cleared, so a cancel that was waiting for that can land."""
+        if self.cancel_wanted and self.role == "call":
+            self.drop()
+        else:
+            then()
+
+    def _is_raised(self, then: str) -> bool:
+        # The scope of a staged effect has committed, and an undo insists: neither has a taker.
+        if then == "raise":
+            return self.role in ("call", "system")
+        if then != "give_up" or self.role != "call":
+            return False
+        return self.is_asked_for(self._loop.program.codec.decode(self.error))
 
     def _deliver(self, value: bytes) -> None:
         self.set_result(self._loop.program.codec.decode(value))
