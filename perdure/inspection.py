@@ -7,18 +7,21 @@ from typing import Any
 import msgspec
 
 from perdure.records import HistoryEntry, PendingStep
-from perdure_core.errors import UnstorableValue
+from perdure_core.errors import Conflict, UnstorableValue
 from perdure_core.values.as_json import as_json
 from perdure_runtime.catalog import OpenPlan
 from perdure_runtime.machine import events
 from perdure_runtime.machine.frames import Halt
 from perdure_runtime.machine.library.recorded import moment
-from perdure_runtime.machine.machine import Machine
+from perdure_runtime.machine.machine import Divergence, Machine
 from perdure_runtime.machine.standing import place_of_waiter, plan_frames
-from perdure_runtime.store.runs import Continuation, OutputRow
+from perdure_runtime.store import runs
+from perdure_runtime.store.sqlite import Database
 from perdure_runtime.worker.journal import Journal
 from perdure_runtime.worker.watchdog import Watchdog
 
+#: Seconds that flow code may take over one event while it is only being looked at.
+_COMPUTE_LIMIT = 15
 _KINDS = {
     "Sent": "intent",
     "Done": "result",
@@ -30,8 +33,19 @@ _HIDDEN = ("at", "step", "digest", "seed", "error", "timer", "place", "spent")
 _RENAMED = {"args": "input", "operation": "number", "operations": "numbers", "text": "error"}
 
 
-def restore(plan: OpenPlan, stored: Continuation) -> Machine:
-    return Journal(plan.program, stored, Watchdog(5)).machine
+def watchdog() -> Watchdog:
+    return Watchdog(_COMPUTE_LIMIT)
+
+
+def machine_of(plan: OpenPlan, db: Database, row: runs.Row, with_unread: bool = False) -> Machine:
+    """A copy of the Run at its last commit."""
+    try:
+        journal = Journal(plan.program, runs.continuation(db, row.key), watchdog())
+        for _, event in runs.unread(db, row.key) if with_unread else ():
+            journal.apply(event)
+    except (Divergence, runs.Damaged) as error:
+        raise Conflict(f"Run {row.id!r} cannot be rebuilt here: {error}") from None
+    return journal.machine
 
 
 def variables(plan: OpenPlan, machine: Machine) -> dict[str, Any] | None:
@@ -52,12 +66,13 @@ def variables(plan: OpenPlan, machine: Machine) -> dict[str, Any] | None:
     }
 
 
-def pending_steps(plan: OpenPlan, machine: Machine, progress: list[OutputRow]) -> list[PendingStep]:
+def pending_steps(
+    plan: OpenPlan, machine: Machine, progress: list[runs.OutputRow]
+) -> list[PendingStep]:
     reports = {row.name: row for row in progress}
     found = []
     for each in machine.loop.operations.values():
-        key = f"{machine.loop.token}-{each.id}"
-        report = reports.get(key)
+        report = reports.get(each.key)
         file, line = plan.plan.source.position(place_of_waiter(each))
         found.append(
             PendingStep(
@@ -66,7 +81,7 @@ def pending_steps(plan: OpenPlan, machine: Machine, progress: list[OutputRow]) -
                 each.role,
                 each.phase,
                 each.attempts,
-                key,
+                each.key,
                 moment(each.since),
                 each.doubt is not None,
                 each.problem or None,

@@ -77,3 +77,19 @@ class Output:
     kind: str
     #: Pass it as `after=` to go on from here.
     cursor: int
+
+
+@dataclass(frozen=True)
+class Replay:
+    """How well a Run can be rebuilt from what is stored."""
+
+    run_id: str
+    #: `exact`: its events give the stored state. `projection-only`: that state can be read, but
+    #: its events do not prove it. `unavailable`: it cannot be rebuilt at all.
+    fidelity: Literal["exact", "projection-only", "unavailable"]
+    reason: str | None
+    state: str | None = None
+    events: int = 0
+    steps: int = 0
+    #: Of the state that was reached. The same events give the same digest.
+    digest: str | None = None

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Iterable
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
-import msgspec
-
-from perdure import inspection
-from perdure.records import HistoryEntry, Output, PendingStep, Status, Wait
+from perdure import inspection, operating, replaying
+from perdure.records import HistoryEntry, Output, PendingStep, Replay, Status, Wait
 from perdure_core.errors import (
-    Conflict,
+    PlanError,
     RunCancelled,
     RunError,
     RunFailed,
@@ -25,10 +24,8 @@ from perdure_core.policies import Duration, span
 from perdure_core.values.as_json import fingerprint
 from perdure_runtime.catalog import OpenPlan
 from perdure_runtime.machine import events
-from perdure_runtime.machine.library.operations import HELD, SENT, Operation
 from perdure_runtime.machine.library.recorded import moment
-from perdure_runtime.machine.library.scopes import Barrier
-from perdure_runtime.machine.machine import Divergence, Machine
+from perdure_runtime.machine.machine import Machine
 from perdure_runtime.machine.standing import FINISHED
 from perdure_runtime.starting import check_id, first_event
 from perdure_runtime.store import runs
@@ -179,11 +176,8 @@ class Run(Generic[R]):
         )
 
     async def _machine(self) -> Machine:
-        stored = await self._store.read(lambda db: runs.continuation(db, self._key))
-        try:
-            return inspection.restore(self._plan, stored)
-        except Divergence as error:
-            raise Conflict(f"Run {self.id!r} cannot be rebuilt here: {error}") from None
+        plan = self._plan
+        return await self._store.read(lambda db: inspection.machine_of(plan, db, self._row))
 
     async def variables(self) -> dict[str, Any]:
         """The flow's own variables at its last commit. A finished Run has none."""
@@ -243,47 +237,23 @@ class Run(Generic[R]):
         precondition: str | None = None,
     ) -> None:
         """Raise `CancelledError` in the flow, then undo its effects."""
-        event = events.Cancel(
-            0, self._client.actor, reason.encode(errors="replace").decode(), compensate
-        )
+        reason = reason.encode(errors="replace").decode()
+        event = events.Cancel(0, self._client.actor, reason, compensate)
         try:
-            await self._post(self._letter(event, key, precondition))
+            await self._post(
+                operating.letter(event, ["cancel", reason, compensate], key, precondition)
+            )
         except RunFinished:
             if (await self._read()).state != "cancelled":
                 raise
 
     async def resume(self, *, key: str | None = None, precondition: str | None = None) -> None:
-        """Try again what suspended the Run."""
-
-        def check(machine: Machine) -> None:
-            if any(isinstance(stuck, Barrier) for stuck in machine.loop.stuck.values()):
-                raise Conflict(
-                    f"Run {self.id!r} stands at an irreversible effect; use compensate or cancel"
-                )
-
-        letter = self._letter(events.Resume(0, self._client.actor), key, precondition)
-        if await self._is_new(letter) and (await self._read()).state == "suspended":
-            await self._check_if_loadable(check)
-            await self._post(letter)
+        """Try again what suspended the Run. If it is not suspended, nothing happens."""
+        await operating.send(self, operating.resume, ["resume"], key, precondition)
 
     async def compensate(self, *, key: str | None = None, precondition: str | None = None) -> None:
         """Give up on a suspended Run: undo what it did, or may have done, and fail it."""
-
-        def check(machine: Machine) -> None:
-            for stuck in machine.loop.stuck.values():
-                if (
-                    isinstance(stuck, Operation)
-                    and stuck.doubt is not None
-                    and not (stuck.safety or {})["undo"]
-                ):
-                    raise Conflict(f"{stuck.step} may have acted and has no undo; resolve it first")
-
-        letter = self._letter(events.Compensate(0, self._client.actor), key, precondition)
-        if await self._is_new(letter):
-            if (state := (await self._read()).state) not in ("suspended", "compensating"):
-                raise Conflict(f"Run {self.id!r} is {state}, not suspended; use cancel")
-            await self._check_if_loadable(check)
-            await self._post(letter)
+        await operating.send(self, operating.compensate, ["compensate"], key, precondition)
 
     async def resolve(
         self,
@@ -295,30 +265,10 @@ class Run(Generic[R]):
         precondition: str | None = None,
     ) -> None:
         """Say what became of an unknown effect. `step` picks one of several, by name or number."""
-        letter = self._letter(
-            events.Resolve(0, self._client.actor, 0, applied, b""),
-            key,
-            precondition,
-            [step, result],
-        )
-        if not await self._is_new(letter):
-            return
-        chosen = await self._operations(
-            step, "unknown effect", lambda each: each.doubt is not None and each.phase != SENT
-        )
-        if len(chosen) > 1:
-            listed = ", ".join(f"{each.id} ({each.step})" for each in chosen)
-            raise UsageError(
-                f"Run {self.id!r} has several unknown effects; choose a step from {listed}"
-            )
-        plan, value = self._plan, b""
-        if applied:
-            value = plan.codec.encode(plan.read(plan.program.steps[chosen[0].step].output, result))
-        await self._post(
-            letter._replace(
-                event=events.Resolve(0, self._client.actor, chosen[0].id, applied, value)
-            )
-        )
+        if not isinstance(applied, bool) or not applied and result is not None:
+            raise UsageError("resolve takes applied=True with the result, or applied=False alone")
+        decide = functools.partial(operating.resolve, applied=applied, result=result, step=step)
+        await operating.send(self, decide, ["resolve", applied, result, step], key, precondition)
 
     async def release(
         self,
@@ -327,53 +277,25 @@ class Run(Generic[R]):
         key: str | None = None,
         precondition: str | None = None,
     ) -> None:
-        """Let effects declared `release="explicit"` go: all that are held, or those of one step."""
-        letter = self._letter(events.Release(0, self._client.actor, []), key, precondition, step)
-        if await self._is_new(letter):
-            held = await self._operations(step, "held effect", lambda each: each.phase == HELD)
-            await self._post(
-                letter._replace(
-                    event=events.Release(0, self._client.actor, [each.id for each in held])
-                )
-            )
+        """Let held effects go: all of them, or those of one step."""
+        decide = functools.partial(operating.release, step=step)
+        await operating.send(self, decide, ["release", step], key, precondition)
 
-    def _letter(
-        self, event: events.Command, key: str | None, precondition: str | None, more: Any = None
-    ) -> runs.Letter:
-        if key is not None:
-            check_id(key, "a key")
-        if precondition is not None and not (precondition.isascii() and precondition.isdigit()):
-            raise UsageError("a precondition is the token from the Run's status")
-        digest = fingerprint([type(event).__name__, msgspec.structs.astuple(event)[2:], more])
-        return runs.Letter(event, key, digest, None if precondition is None else int(precondition))
+    # Going back
 
-    async def _is_new(self, letter: runs.Letter) -> bool:
-        def look(db: Database) -> bool:
-            if runs.is_repeat(db, self._key, letter):
-                return False
-            runs.check_open(db, self._key, letter)
-            return True
-
-        return await self._store.read(look)
-
-    async def _check_if_loadable(self, check: Callable[[Machine], None]) -> None:
+    async def replay(self) -> Replay:
+        """Rebuild the Run from its first event and compare it with what is stored."""
         try:
-            machine = await self._machine()
-        except Conflict:
-            return  # a worker may have what this process lacks
-        check(machine)
+            plan = self._plan
+        except PlanError as error:
+            return Replay(self.id, "unavailable", str(error))
+        return await self._store.read(lambda db: replaying.replay(plan, db, self._key))
 
-    async def _operations(
-        self, step: str | int | None, what: str, wanted: Callable[[Operation], bool]
-    ) -> list[Operation]:
-        operations = (await self._machine()).loop.operations.values()
-        found = [
-            each
-            for each in operations
-            if wanted(each) and step in (None, each.step, each.id, str(each.id))
-        ]
-        if not found:
-            raise Conflict(
-                f"Run {self.id!r} has no {what}" + ("" if step is None else f" {step!r}")
-            )
-        return found
+    async def fork(
+        self, step: str | int, *, id: str | None = None, allow: Iterable[str] = ()
+    ) -> Run[R]:
+        """Start a new Run from just before a step: the first of that name, or one by its number.
+
+        It inherits no undos. Its mutating effects wait for `release`, but for those in `allow`.
+        """
+        return type(self)(self._client, await replaying.fork(self, step, id, allow))

@@ -7,7 +7,7 @@ import builtins
 import functools
 import threading
 import weakref
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
 
 from perdure.client import AsyncClient, Location, StartOptions, Target
@@ -133,6 +133,12 @@ class SyncRun(Generic[R]):
         while output := self._client._wait(following()):
             yield output
 
+    def fork(
+        self, step: str | int, *, id: str | None = None, allow: Iterable[str] = ()
+    ) -> SyncRun[R]:
+        return SyncRun(self._client, self._client._wait(self._run.fork(step, id=id, allow=allow)))
+
+    replay = _blocking(Run.replay)
     status = _blocking(Run.status)
     input = _blocking(Run.input)
     value = _blocking(Run.value)

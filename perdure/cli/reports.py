@@ -128,7 +128,7 @@ def history_json(entries: list[HistoryEntry]) -> list[Report]:
 def history_text(entries: list[HistoryEntry]) -> str:
     rows = [("SEQ", "TIME (UTC)", "EVENT", "STEP", "DETAIL")]
     for entry in entries:
-        hidden = ("run_id", "number", *(["build"] if entry.step else []))
+        hidden = ("run_id", *(["build"] if entry.step else []))
         shown = {
             k: v
             for k, v in as_json(entry.detail).items()

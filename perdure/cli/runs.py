@@ -1,66 +1,28 @@
-"""`runs ...`: looking at Runs, messaging them, and an operator's commands."""
+"""`runs ...`: looking at Runs, messaging them, and replaying or forking them."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from perdure.cli import options
-from perdure.cli.console import NO, table, verb
-from perdure_core.errors import Conflict, RunFinished, UsageError
+from perdure.cli import mending, options
+from perdure.cli.choosing import FlowName, State, with_client, with_run
+from perdure.cli.console import NO, verb
 
 if TYPE_CHECKING:
     from perdure.client import AsyncClient
+    from perdure.records import Status
     from perdure.run import Run
 
-T = TypeVar("T")
 
 app = typer.Typer(
     help="Look at Runs, message them and mend them.", no_args_is_help=True, rich_markup_mode=None
 )
 
-State = Annotated[
-    str | None, typer.Option("--state", metavar="STATE", help="Only Runs in this state.")
-]
-FlowName = Annotated[
-    str | None, typer.Option("--flow", metavar="NAME", help="Only Runs of this flow.")
-]
-SomeId = Annotated[
-    str | None, typer.Argument(metavar="[ID]", help="The Run's id. Or choose Runs with --state.")
-]
-Precondition = Annotated[
-    str | None,
-    typer.Option(metavar="TOKEN", help="Act only if `runs show` would still give this token."),
-]
-StepName = Annotated[
-    str | None,
-    typer.Option("--step", metavar="STEP", help="The effect's name, or its number in `runs show`."),
-]
 Value = Annotated[str, typer.Argument(metavar="JSON", help="The value; @file or - for stdin.")]
 #: So that a negative number is a value.
 _VALUE_SETTINGS = {"ignore_unknown_options": True}
-
-
-def _with_client(db: str, use: Callable[[AsyncClient], Awaitable[T]]) -> T:
-    import asyncio
-
-    from perdure.client import AsyncClient
-
-    async def connected() -> T:
-        async with AsyncClient(db, create=False) as client:
-            return await use(client)
-
-    return asyncio.run(connected())
-
-
-def _with_run(db: str, id: str, use: Callable[[Run[Any]], Awaitable[T]]) -> T:
-    async def found(client: AsyncClient) -> T:
-        return await use(await client.get(id))
-
-    return _with_client(db, found)
 
 
 @app.command("list")
@@ -83,7 +45,7 @@ def list_runs(
                 console.remark(f"showing the newest {limit}; --limit 0 shows all")
             return [reports.of_row(row, client._plan(row)) for row in rows[: limit or None]]
 
-        found = _with_client(db, listed)
+        found = with_client(db, listed)
         console.answer(found, "" if as_json else reports.list_text(found))
 
 
@@ -95,7 +57,7 @@ def show(
     with verb(as_json) as console:
         from perdure.cli import reports
 
-        report = _with_run(db, id, reports.details)
+        report = with_run(db, id, reports.details)
         console.answer(report, reports.summary_text(report, db))
 
 
@@ -107,7 +69,7 @@ def history(
     with verb(as_json) as console:
         from perdure.cli import reports
 
-        entries = _with_run(db, id, lambda run: run.history())
+        entries = with_run(db, id, lambda run: run.history())
         console.answer(
             as_json and reports.history_json(entries),
             "" if as_json else reports.history_text(entries),
@@ -131,182 +93,62 @@ def signal(
         from perdure.cli.targets import read_json
 
         given = read_json(value, "the signal's value (text needs double quotes)")
-        _with_run(db, id, lambda run: run.signal(name, given, key=key))
+        with_run(db, id, lambda run: run.signal(name, given, key=key))
         console.answer(
             {"run_id": id, "signal": name, "accepted": True}, f"{name} is stored for {id}"
         )
 
 
-def _command(
-    name: str,
-    db: str,
-    as_json: bool,
-    id: str | None,
-    state: Any,
-    flow: str | None,
-    act: Callable[[Run[Any]], Awaitable[None]],
-) -> None:
-    """One Run's refusal is an error. Among many, it is reported and the rest go on."""
-    with verb(as_json) as console:
-        import asyncio
-
-        if (id is None) == (state is None) or id is not None and flow is not None:
-            raise UsageError("give either a Run's id, or --state and optionally --flow")
-        if id is not None:
-            _with_run(db, id, act)
-            return console.answer(
-                {"run_id": id, "command": name, "accepted": True}, f"{name} is stored for {id}"
-            )
-
-        async def on_each(client: AsyncClient) -> list[dict[str, Any]]:
-            from perdure.run import Run
-
-            async def on_one(run: Run[Any]) -> dict[str, Any]:
-                try:
-                    await act(run)
-                except (Conflict, RunFinished, UsageError) as error:
-                    return {"run_id": run.id, "accepted": False, "reason": str(error)}
-                return {"run_id": run.id, "accepted": True, "reason": None}
-
-            return await asyncio.gather(
-                *(on_one(Run(client, row)) for row in await client._rows(state, flow, None))
-            )
-
-        results = _with_client(db, on_each)
-        rows = [(each["run_id"], each["reason"] or f"{name} is stored") for each in results]
-        console.answer(results, table(rows) or "no Runs match")
-    raise typer.Exit(0 if all(each["accepted"] for each in results) else NO)
-
-
 @app.command()
-def cancel(
-    id: SomeId = None,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Recorded as the Run's reason.")] = "",
-    compensate: Annotated[bool, typer.Option(help="Whether to undo its effects.")] = True,
-    state: State = None,
-    flow: FlowName = None,
-    key: options.Key = None,
-    precondition: Precondition = None,
-    db: options.Db = options.DEFAULT_DB,
-    as_json: options.Json = False,
+def replay(
+    id: options.RunId, db: options.Db = options.DEFAULT_DB, as_json: options.Json = False
 ) -> None:
-    """Cancel a Run: its `finally` blocks run, then its undos."""
-    _command(
-        "cancel",
-        db,
-        as_json,
-        id,
-        state,
-        flow,
-        lambda run: run.cancel(reason, compensate=compensate, key=key, precondition=precondition),
-    )
+    """Rebuild a Run from its events, calling no step, and compare it with what is stored.
 
-
-@app.command()
-def resume(
-    id: SomeId = None,
-    state: State = None,
-    flow: FlowName = None,
-    key: options.Key = None,
-    precondition: Precondition = None,
-    db: options.Db = options.DEFAULT_DB,
-    as_json: options.Json = False,
-) -> None:
-    """Try again what suspended a Run.
-
-    Example: perdure runs resume --state suspended --flow checkout
+    The answer is exact, projection-only or unavailable. Only exact exits with 0.
     """
-    _command(
-        "resume",
-        db,
-        as_json,
-        id,
-        state,
-        flow,
-        lambda run: run.resume(key=key, precondition=precondition),
-    )
+    with verb(as_json) as console:
+        import dataclasses
+
+        found = with_run(db, id, lambda run: run.replay())
+        proof = f"{found.events} events and {found.steps} steps lead to {found.state}"
+        text = f"{found.fidelity}: {found.reason or f'{proof} ({found.digest})'}"
+        console.answer(dataclasses.asdict(found), text)
+    raise typer.Exit(0 if found.fidelity == "exact" else NO)
 
 
 @app.command()
-def compensate(
-    id: SomeId = None,
-    state: State = None,
-    flow: FlowName = None,
-    key: options.Key = None,
-    precondition: Precondition = None,
-    db: options.Db = options.DEFAULT_DB,
-    as_json: options.Json = False,
-) -> None:
-    """Give up on a suspended Run: undo what it did, or may have done, and fail it."""
-    _command(
-        "compensate",
-        db,
-        as_json,
-        id,
-        state,
-        flow,
-        lambda run: run.compensate(key=key, precondition=precondition),
-    )
-
-
-@app.command()
-def resolve(
-    id: SomeId = None,
-    applied: Annotated[
-        str | None, typer.Option(metavar="RESULT", help="It happened, with this JSON result.")
-    ] = None,
-    not_applied: Annotated[
-        bool, typer.Option("--not-applied", help="It did not happen, so it may be sent again.")
-    ] = False,
-    step: StepName = None,
-    state: State = None,
-    flow: FlowName = None,
-    key: options.Key = None,
-    precondition: Precondition = None,
-    db: options.Db = options.DEFAULT_DB,
-    as_json: options.Json = False,
-) -> None:
-    """Say what became of an effect whose outcome is unknown."""
-
-    @functools.cache
-    def result() -> Any:
-        from perdure.cli.targets import read_json
-
-        return None if applied is None else read_json(applied, "--applied")
-
-    if (applied is None) != not_applied:
-        raise typer.BadParameter("give either --applied RESULT or --not-applied")
-    _command(
-        "resolve",
-        db,
-        as_json,
-        id,
-        state,
-        flow,
-        lambda run: run.resolve(
-            applied=not not_applied, result=result(), step=step, key=key, precondition=precondition
+def fork(
+    id: options.RunId,
+    step: Annotated[
+        str,
+        typer.Option(
+            "--step",
+            metavar="STEP",
+            help="Begin at the first step of this name, or at this number in `runs history`.",
         ),
-    )
-
-
-@app.command()
-def release(
-    id: SomeId = None,
-    step: StepName = None,
-    state: State = None,
-    flow: FlowName = None,
-    key: options.Key = None,
-    precondition: Precondition = None,
+    ],
+    new_id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="The new Run's id.")
+    ] = None,
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(metavar="STEP", help="A mutating effect that may happen again; repeatable."),
+    ] = None,
     db: options.Db = options.DEFAULT_DB,
     as_json: options.Json = False,
 ) -> None:
-    """Let a Run's held effects go."""
-    _command(
-        "release",
-        db,
-        as_json,
-        id,
-        state,
-        flow,
-        lambda run: run.release(step, key=key, precondition=precondition),
-    )
+    """Start a new Run from one of this Run's steps. Its effects wait for `runs release`.
+
+    Example: perdure runs fork order-17 --step ship --allow ship
+    """
+    with verb(as_json) as console:
+
+        async def forked(run: Run[Any]) -> Status:
+            return await (await run.fork(step, id=new_id, allow=allow or ())).status()
+
+        new = with_run(db, id, forked)
+        console.answer({"run_id": new.run_id, "plan_id": new.plan_id, "source": id}, new.run_id)
+
+
+app.add_typer(mending.verbs)

@@ -9,7 +9,7 @@ import msgspec
 
 from perdure_core.errors import Conflict, PerdureError, RunFinished, StalePrecondition
 from perdure_runtime.machine import events
-from perdure_runtime.machine.standing import FINISHED, RUNNING, Standing
+from perdure_runtime.machine.standing import FINISHED, RUNNING, Standing, Wait
 from perdure_runtime.store.sqlite import Database
 
 encode_standing = msgspec.msgpack.Encoder().encode
@@ -36,15 +36,24 @@ class Row(NamedTuple):
     owner: int | None
     wake_at: int | None
     encoded_standing: bytes
+    #: The build that it is pinned to, if no worker has that build.
+    absent_build: str | None = None
 
     @property
     def standing(self) -> Standing:
         """A Run with unread mail is `running`, whatever its worker last said."""
+        if self.absent_build and self.state in ("running", "compensating"):
+            reason = (
+                f"waiting for a worker of build {self.absent_build!r}; start one, or let any worker"
+                f" take it with `perdure rollout unpin {self.flow}`"
+            )
+            return Standing("waiting", reason, 0, (Wait("worker", self.absent_build),))
         found = _decode_standing(self.encoded_standing)
         return found if found.state == self.state else Standing(self.state)
 
 
-_ROW = f"SELECT {', '.join(Row._fields[:-1])}, standing FROM runs"
+_ABSENT_BUILD = "CASE WHEN build <> '' AND build NOT IN (SELECT build FROM workers) THEN build END"
+_ROW = f"SELECT {', '.join(Row._fields[:-2])}, standing, {_ABSENT_BUILD} FROM runs"
 
 
 class NewRun(NamedTuple):
@@ -56,6 +65,9 @@ class NewRun(NamedTuple):
     actor: str
     given: bytes | None = None
     root: int | None = None
+    #: The only build that may take it, or "". A child has its root's.
+    build: str = ""
+    arm: int | None = None
 
 
 class Letter(NamedTuple):
@@ -124,10 +136,11 @@ def create(
         wake_at,
         _RUNNING,
     )
+    build = db.value("SELECT build FROM runs WHERE key = ?", (new.root,)) if new.root else new.build
     key = db.value(
-        f"INSERT INTO runs ({', '.join(Row._fields[1:-1])}, standing, epoch)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 1) RETURNING key",
-        values,
+        f"INSERT INTO runs ({', '.join(Row._fields[1:-2])}, standing, build, arm, epoch)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 1) RETURNING key",
+        (*values, build, new.arm),
     )
     db.execute(
         "INSERT INTO events (run, seq, data) VALUES (?, 1, ?)", (key, events.encode_events(first))
@@ -257,12 +270,17 @@ class Continuation(NamedTuple):
     seq: int
 
 
+def checkpoint(db: Database, run: int) -> tuple[int, bytes | None]:
+    """With the number of the last commit that it covers."""
+    return db.row("SELECT seq, data FROM checkpoints WHERE run = ?", (run,)) or (0, None)
+
+
 def continuation(db: Database, run: int) -> Continuation:
-    seq, checkpoint = db.row("SELECT seq, data FROM checkpoints WHERE run = ?", (run,)) or (0, None)
+    seq, state = checkpoint(db, run)
     rows = history(db, run, seq)
     tail = decoded(rows, seq)
     return Continuation(
-        checkpoint, tail, sum(len(data) for _, data in rows), rows[-1][0] if rows else seq
+        state, tail, sum(len(data) for _, data in rows), rows[-1][0] if rows else seq
     )
 
 

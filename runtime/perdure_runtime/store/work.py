@@ -69,31 +69,31 @@ def is_registered(db: Database, owner: Owner) -> bool:
     return db.value("SELECT 1 FROM workers WHERE key = ?", (owner.key,)) is not None
 
 
-def lanes(db: Database) -> Iterator[tuple[str, int]]:
-    """Each lane with its earliest wake-up, in one index probe apiece."""
+def lanes(db: Database, owner: Owner) -> Iterator[tuple[str, int]]:
+    """Each lane open to this build, with its earliest wake-up, in one index probe apiece."""
     sql = (
-        f"SELECT lane, wake_at FROM runs WHERE {_DUE} AND lane {{}} ? ORDER BY lane, wake_at"
-        " LIMIT 1"
+        f"SELECT lane, wake_at FROM runs WHERE {_DUE} AND build = ? AND lane {{}} ?"
+        " ORDER BY lane, wake_at LIMIT 1"
     )
-    found = db.row(sql.format(">="), ("",))
-    while found:
-        yield found
-        found = db.row(sql.format(">"), found[:1])
+    for build in (owner.build, ""):
+        found = db.row(sql.format(">="), (build, ""))
+        while found:
+            yield found
+            found = db.row(sql.format(">"), (build, found[0]))
 
 
-def due(db: Database, lane: str, limit: int) -> list[int]:
-    sql = (
-        f"SELECT key FROM runs WHERE {_DUE} AND lane = ? AND wake_at <= ? ORDER BY wake_at LIMIT ?"
-    )
-    return [key for (key,) in db.rows(sql, (lane, db.now, limit))]
+def due(db: Database, owner: Owner, lane: str, limit: int) -> list[int]:
+    sql = f"SELECT key, wake_at FROM runs WHERE {_DUE} AND lane = ?1 AND wake_at <= ?2 AND build ="
+    both = f"{sql} '' UNION ALL {sql} ?3 ORDER BY wake_at LIMIT ?4"
+    return [key for key, _ in db.rows(both, (lane, db.now, owner.build, limit))]
 
 
-def due_in_family(db: Database, root: int) -> list[tuple[int, str, int]]:
+def due_in_family(db: Database, owner: Owner, root: int) -> list[tuple[int, str, int]]:
     sql = (
         "SELECT key, lane, wake_at FROM runs WHERE {} = ?1 AND +wake_at IS NOT NULL AND +owner IS"
-        " NULL"
+        " NULL AND +build IN ('', ?2)"
     )
-    return db.rows(f"{sql.format('key')} UNION ALL {sql.format('root')}", (root,))
+    return db.rows(f"{sql.format('key')} UNION ALL {sql.format('root')}", (root, owner.build))
 
 
 def with_mail(db: Database, owner: Owner) -> list[int]:
@@ -115,7 +115,9 @@ def create_claimed(
 def claim(db: Database, run: int, owner: Owner) -> Claim | None:
     """None if someone else was first."""
     found = db.row(
-        f"SELECT id, plan, root, epoch + 1, orphaned FROM runs WHERE key = ? AND {_DUE}", (run,)
+        f"SELECT id, plan, root, epoch + 1, orphaned FROM runs WHERE key = ? AND {_DUE}"
+        " AND build IN ('', ?)",
+        (run, owner.build),
     )
     if found is None:
         return None
@@ -170,7 +172,7 @@ def commit(db: Database, commits: list[Commit]) -> set[int]:
                 (each.run, each.seq, each.checkpoint),
             )
         for output in each.outputs:
-            each.last_output = _add_output(db, each.run, output)
+            each.last_output = add_output(db, each.run, output)
         if each.consumes_mail:
             db.execute("DELETE FROM inbox WHERE run = ? AND seq <= ?", (each.run, each.mail_seen))
         if each.standing is not None:
@@ -193,7 +195,7 @@ def _is_on_disk(db: Database, each: Commit) -> bool:
     return bool(db.row(sql, (each.last_output, each.run)))
 
 
-def _add_output(db: Database, run: int, output: Output) -> int:
+def add_output(db: Database, run: int, output: Output) -> int:
     if output.kind == "progress":
         db.execute(
             "DELETE FROM outputs WHERE run = ? AND kind = ? AND name = ?", (run, *output[:2])

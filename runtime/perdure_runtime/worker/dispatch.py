@@ -51,8 +51,8 @@ class Dispatcher:
 
     def next_attempts(self) -> list[Attempt]:
         """Those to start after the next commit. Their intents are fed to the Run, to join it."""
-        run, starting = self._run, []
-        loop = run.machine.loop
+        run, loop = self._run, self._run.machine.loop
+        starting: list[Attempt] = []
         while not (loop.stuck or loop.fault or run.worker.draining):
             if not loop.due and not self._admitted:
                 return starting

@@ -8,7 +8,6 @@ import contextvars
 import functools
 import logging
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -50,6 +49,8 @@ class Settings:
 
 class Worker:
     lease: Lease
+    #: The simulator has its own, with no threads or files.
+    lease_type: type[Lease] = Lease
 
     def __init__(
         self, store: Store, catalog: Catalog, settings: Settings, resources: Any = None
@@ -99,7 +100,7 @@ class Worker:
             with contextlib.suppress(RuntimeError):  # the loop has closed
                 self.loop.call_soon_threadsafe(self._lease_lost, lease)
 
-        lease = Lease(self.store, self.build, self.settings.lease, on_lost)
+        lease = self.lease_type(self.store, self.build, self.settings.lease, on_lost)
         await lease.acquire()
         self.lease = lease
 
@@ -130,11 +131,11 @@ class Worker:
         self.store.writer.give_up_after(self.settings.drain + _LAST_WRITE)
         for run in self.active.values():
             run.touch()
-        began = time.monotonic()
+        began = self.loop.time()
         while (self.active or self.attempts) and (
-            waited := time.monotonic() - began
+            waited := self.loop.time() - began
         ) < self.settings.drain:
-            await asyncio.sleep(min(waited / 10, 0.02))
+            await asyncio.sleep(min(max(waited / 10, 0.001), 0.02))
         for run in list(self.active.values()):
             self.commits.drop(run)
         for attempt in list(self.attempts):
@@ -191,9 +192,11 @@ class Worker:
         def survey(db: Database) -> tuple[list[int], list[tuple[int | None, str, int]]]:
             if self.only_family is not None:
                 return work.with_mail(db, self.lease.owner), list(
-                    work.due_in_family(db, self.only_family)
+                    work.due_in_family(db, self.lease.owner, self.only_family)
                 )
-            return work.with_mail(db, self.lease.owner), [(None, *lane) for lane in work.lanes(db)]
+            return work.with_mail(db, self.lease.owner), [
+                (None, *lane) for lane in work.lanes(db, self.lease.owner)
+            ]
 
         self._must_look = False
         with_mail, waiting = self.store.read_now(survey)
@@ -209,7 +212,7 @@ class Worker:
                 return [
                     each
                     for key, lane in due
-                    for each in ([key] if key else work.due(db, lane, room))
+                    for each in ([key] if key else work.due(db, self.lease.owner, lane, room))
                 ][:room]
 
             self._claiming = True
@@ -283,7 +286,8 @@ class Worker:
     ) -> tuple[runs.Row, Callable[[], None]]:
         """Create a Run, as this worker's if it has room. Call the callback after the commit."""
         lease = self.lease
-        if not self._can_take_more() or not work.is_registered(db, lease.owner):
+        is_ours = new.build in ("", self.build) and self._can_take_more()
+        if not is_ours or not work.is_registered(db, lease.owner):
             return runs.create(db, new, generation, None, [runs.started(db, new)]), self.look_soon
         row, claim = work.create_claimed(db, new, generation, lease.owner)
         return row, functools.partial(self.adopt, lease, claim)
@@ -328,6 +332,6 @@ class Worker:
 
     def complain(self, text: str) -> None:
         """A store that stays broken fails every write. Saying so now and then is enough."""
-        if time.monotonic() >= self._quiet_until:
-            self._quiet_until = time.monotonic() + _COMPLAIN_EVERY
+        if self.loop.time() >= self._quiet_until:
+            self._quiet_until = self.loop.time() + _COMPLAIN_EVERY
             _log.warning("%s", text)

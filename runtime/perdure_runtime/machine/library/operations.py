@@ -112,6 +112,10 @@ class Operation(Future):
     def is_unsettled(self) -> bool:
         return self.safety is not None and (self.phase == SENT or self.doubt is not None)
 
+    def answers_to(self, step: str | int) -> bool:
+        """Operators choose a step by its name or its number."""
+        return step in (self.step, self.id, str(self.id))
+
     def cancel(self, msg: Any = None) -> bool:
         if self.phase in (APPLIED, CLOSED):
             return False
