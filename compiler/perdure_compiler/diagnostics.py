@@ -7,8 +7,16 @@ import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
+from perdure_core.declared import Declared
 from perdure_core.errors import PerdureError
 
+#: Each has an entry in docs/diagnostics.md.
+CODES = """
+    arguments contract declaration duplicate-name import-failed internals missing-await
+    module-state no-source not-constant not-loadable outside-call syntax too-large types
+    unknown-name unstorable unsupported wait-type
+    no-deadline no-undo piles-up undone-handler
+""".split()
 INTO_A_STEP = "move this into a @component, or into an @effect if it changes the world"
 
 
@@ -79,3 +87,11 @@ class Refusal(Exception):
         self.code = code
         self.message = message
         self.help = help
+
+
+def same_name(sort: str, one: Declared, other: Declared) -> Refusal:
+    homes = " and ".join(
+        f"{each.__module__}.{getattr(each, '__qualname__', each.name)}" for each in (other, one)
+    )
+    problem = f"two {sort} are named {one.name!r}: {homes}"
+    return Refusal("duplicate-name", problem, "give one of them name=...")

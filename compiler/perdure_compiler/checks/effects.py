@@ -134,6 +134,7 @@ class Effects:
                 yield from self._without_undo(block, followed and not _is_final_scope(statement))
             inner = {id(each) for block in blocks for each in block}
             own = [c for c in children(statement) if id(c) not in inner and "body" not in c]
+            own += [branch["test"] for branch in statement.get("branches", ())]
             for call, step in self._bare.calls_in(own) if followed else ():
                 message = f"{step} has no undo, and a later step can fail"
                 help = f"add @{step}.undo, use {step}.stage(...), or declare it irreversible=True"

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from perdure_compiler import checks
-from perdure_compiler.diagnostics import CompileError, Diagnostic, Refusal
+from perdure_compiler.diagnostics import CompileError, Diagnostic, Refusal, same_name
 from perdure_compiler.python import classes, constants
 from perdure_compiler.python.bodies import Converter
 from perdure_compiler.python.names import UNKNOWN, Meaning, Names, Namespace, Std, Written
@@ -104,7 +104,7 @@ class Builder:
             code = inspect.unwrap(flow.function).__code__
             where = code.co_filename, code.co_firstlineno
             raise CompileError(
-                [Diagnostic(refusal.code, refusal.message, refusal.help, *where)]
+                [Diagnostic.on_line(refusal.code, refusal.message, refusal.help, *where)]
             ) from None
         while self._needed or self._optional:
             unit = (self._needed or self._optional).popleft()
@@ -285,7 +285,7 @@ class Builder:
 
     def _flow(self, flow: Flow[..., Any], user: Unit | None) -> Unit:
         if self._flows.setdefault(flow.name, flow) is not flow:
-            raise _same_name("flows", flow, self._flows[flow.name])
+            raise same_name("flows", flow, self._flows[flow.name])
         self.project.include(inspect.unwrap(flow.function), flow.source)
         if flow in self._units:
             return self._units[flow]
@@ -298,7 +298,7 @@ class Builder:
 
     def _step(self, step: Step[..., Any], user: Unit) -> str:
         if self._steps.setdefault(step.name, step) is not step:
-            raise _same_name("steps", step, self._steps[step.name])
+            raise same_name("steps", step, self._steps[step.name])
         if step.name not in self._declarations:
             try:
                 self._declarations[step.name] = declaration_of(step, self.class_namer(user))
@@ -380,10 +380,3 @@ def _home(unit: Unit) -> tuple[str, str, str]:
     if isinstance(unit.live, type) and not unit.variable:
         return unit.scope.source.file, unit.live.__module__, unit.live.__qualname__
     return unit.scope.source.file, unit.scope.module_name, unit.variable or unit.node["name"]
-
-
-def _same_name(what: str, one: Any, other: Any) -> Refusal:
-    homes = " and ".join(f"{each.__module__}.{each.__qualname__}" for each in (other, one))
-    return Refusal(
-        "duplicate-name", f"two {what} are named {one.name!r}: {homes}", "give one of them name=..."
-    )

@@ -121,4 +121,7 @@ def _store(cache: Path, digest: bytes, statements: list[Node]) -> None:
         body = msgspec.msgpack.encode(statements)
         cache.parent.mkdir(exist_ok=True)
         partial.write_bytes(hashlib.sha256(digest + body).digest() + body)
-        partial.replace(cache)
+        try:
+            partial.replace(cache)
+        finally:
+            partial.unlink(missing_ok=True)

@@ -1,0 +1,153 @@
+"""Finding the flows in files and folders, and what is wrong with them."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import inspect
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+from perdure.cli.targets import load_module, members
+from perdure.compiling import compiled
+from perdure_compiler.diagnostics import CompileError, Diagnostic, same_name
+from perdure_core.declared import Declared
+from perdure_core.errors import UsageError
+from perdure_core.flows import Flow
+
+_MENTIONS_FLOW = re.compile(rb"@(\w+\.)?flow\b|\bflow\(|\bflow as \w")
+_NOT_THE_PROJECT = ("__pycache__", "node_modules", "site-packages")
+
+
+def files_under(path: str) -> list[str]:
+    """In a folder, only files that seem to declare a flow, since each one will be imported."""
+    if not os.path.isdir(path):
+        if not os.path.isfile(path) or not path.endswith(".py"):
+            raise UsageError(f"{path} is not a Python file or a folder")
+        return [path]
+    found = []
+    for folder, folders, names in os.walk(path):
+        folders[:] = sorted(name for name in folders if _is_source_folder(Path(folder, name)))
+        files = (Path(folder, name) for name in sorted(names) if name.endswith(".py"))
+        found += [str(file) for file in files if file.is_file() and _declares_a_flow(file)]
+    return found
+
+
+def _is_source_folder(folder: Path) -> bool:
+    is_hidden = folder.name.startswith(".") or folder.name in _NOT_THE_PROJECT
+    return not is_hidden and not (folder / "pyvenv.cfg").exists()
+
+
+def _declares_a_flow(file: Path) -> bool:
+    try:
+        content = file.read_bytes()
+    except OSError as error:
+        raise UsageError(f"{file} cannot be read: {error.strerror}") from None
+    return b"import" in content and bool(_MENTIONS_FLOW.search(content))
+
+
+def _programs(files: list[str]) -> Iterable[list[str]]:
+    """The files of a package belong together. Any other file stands alone."""
+    grouped: dict[Path, list[str]] = {}
+    for file in files:
+        top = Path(file).resolve()
+        while (top.parent / "__init__.py").is_file() and top != top.parent:
+            top = top.parent
+        grouped.setdefault(top, []).append(file)
+    return grouped.values()
+
+
+def problems_in(files: list[str]) -> list[Diagnostic]:
+    found = {}
+    for program in _programs(files):
+        with _forgetting_imports():
+            for each in _problems(program):
+                found[each.file, each.line, each.column, each.code, each.message] = each
+    return [_shortened(found[key]) for key in sorted(found)]
+
+
+def _shortened(diagnostic: Diagnostic) -> Diagnostic:
+    file = Path(diagnostic.file)
+    if file.is_relative_to(Path.cwd()):
+        return dataclasses.replace(diagnostic, file=str(file.relative_to(Path.cwd())))
+    return diagnostic
+
+
+@contextlib.contextmanager
+def _forgetting_imports() -> Iterator[None]:
+    """Two programs may each have a module called `steps` beside them."""
+    path, modules = list(sys.path), set(sys.modules)
+    try:
+        yield
+    finally:
+        added = [Path(entry) for entry in sys.path[: len(sys.path) - len(path)]]
+        for name in sys.modules.keys() - modules:
+            top = name.partition(".")[0]
+            if top not in modules and any(_holds(folder, top) for folder in added):
+                del sys.modules[name]
+        sys.path[:] = path
+
+
+def _holds(folder: Path, module: str) -> bool:
+    return (folder / module).is_dir() or (folder / f"{module}.py").is_file()
+
+
+def _problems(files: list[str]) -> Iterator[Diagnostic]:
+    declared: dict[Declared, None] = {}
+    for file in files:
+        try:
+            declared |= dict.fromkeys(members(load_module(file), Declared))
+        except CompileError as error:
+            yield from error.diagnostics
+    for flow in [each for each in declared if isinstance(each, Flow)]:
+        try:
+            found = compiled(flow)
+        except CompileError as error:
+            yield from error.diagnostics
+        else:
+            yield from found.warnings
+            declared |= dict.fromkeys([*found.flows.values(), *found.steps.values()])
+    yield from _duplicates(declared)
+
+
+def _duplicates(declared: Iterable[Declared]) -> Iterator[Diagnostic]:
+    first: dict[tuple[str, str], Declared] = {}
+    for each in declared:
+        sort = "flows" if isinstance(each, Flow) else "steps"
+        if (other := first.setdefault((sort, each.name), each)) is not each:
+            code = getattr(inspect.unwrap(each.function), "__code__", None)
+            where = (code.co_filename, code.co_firstlineno) if code else ("", 1)
+            refusal = same_name(sort, each, other)
+            yield Diagnostic.on_line(refusal.code, refusal.message, refusal.help, *where)
+
+
+def type_errors(files: list[str]) -> list[Diagnostic]:
+    if find_spec("mypy") is None:
+        raise UsageError(f"--types needs mypy: {sys.executable} -m pip install mypy")
+    found: dict[Diagnostic, None] = {}
+    by_folder: dict[Path, list[str]] = {}
+    for program in _programs(files):  # mypy refuses two modules of one name in one go
+        by_folder.setdefault(Path(program[0]).parent, []).extend(program)
+    for together in by_folder.values():
+        found |= dict.fromkeys(_mypy(together))
+    return list(found)
+
+
+def _mypy(files: list[str]) -> Iterator[Diagnostic]:
+    options = ["--output=json", "--check-untyped-defs"]
+    done = subprocess.run(
+        [sys.executable, "-m", "mypy", *options, "--", *files], capture_output=True, text=True
+    )
+    entries = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
+    if done.returncode > 1 and not entries:
+        raise UsageError(f"mypy could not run: {(done.stderr or done.stdout).strip()}")
+    for entry in (entry for entry in entries if entry["severity"] == "error"):
+        help = entry["hint"] or f"see mypy's [{entry['code']}]"
+        whole = Diagnostic.on_line("types", entry["message"], help, entry["file"], entry["line"])
+        yield dataclasses.replace(whole, column=max(entry["column"], 0), width=1)
