@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import collections
-import functools
-import gc
 import itertools
-import operator
-import re
 import types
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from perdure_core.errors import UnstorableValue
-from perdure_core.values import instances, kinds
+from perdure_core.values import instances
 from perdure_core.values.codec import DataCodec
-from perdure_core.values.graph import Kind, Reader, atom
-from perdure_core.values.sets import OrderedFrozenSet, OrderedSet, in_order, walk_set
-from perdure_runtime.machine import stored_iterators
+from perdure_core.values.graph import Kind, Reader
+from perdure_core.values.sets import OrderedFrozenSet, OrderedSet, walk_set
+from perdure_runtime.machine import stored_iterators, stored_library
 from perdure_runtime.machine.code.resumable import LIBRARY_CODE, library_code
 from perdure_runtime.machine.constants import THAWED
 from perdure_runtime.machine.frames import Coroutine, Frame, GeneratorFrame, Halt
@@ -101,11 +96,18 @@ class StateCodec(FlowCodec):
         self.shared = program.shared | {f"lib {name}": part for name, part in table.parts().items()}
         self.shared_names = {id(value): name for name, value in reversed(self.shared.items())}
         self.add(_STATE_KINDS)
-        self.by_name |= {kind.name: kind for kind in (_SHARED, _PART, stored_iterators.REDUCIBLE)}
+        self.by_name |= {
+            kind.name: kind
+            for kind in (_SHARED, _PART, stored_iterators.REDUCIBLE, stored_library.CLASS)
+        }
 
     def kind_of(self, value: Any) -> Kind:
         is_shared = id(value) in self.shared_names and type(value) not in (int, tuple)
-        return _SHARED if is_shared else super().kind_of(value)
+        if is_shared:
+            return _SHARED
+        if isinstance(value, type) and stored_library.is_unlisted_class(value):
+            return stored_library.CLASS
+        return super().kind_of(value)
 
     def kind_for(self, cls: type) -> Kind:
         if self.shared_names.get(id(cls), "").startswith("lib ") or cls.__module__.startswith(
@@ -249,40 +251,6 @@ def _make_method(reader: Reader, parts: list[Any]) -> Any:
     return getattr(owner, member) if isinstance(member, str) else types.MethodType(member, owner)
 
 
-def _make_match(pattern: re.Pattern[Any], text: Any, start: int, end: int, spans: Any) -> Any:
-    first = (method(text, start, end) for method in (pattern.search, pattern.fullmatch))
-    later = (pattern.match(text, spans[0][0], end) for _ in range(1))
-    candidates = itertools.chain(first, later, pattern.finditer(text, start, end))
-    return next(match for match in candidates if match and match.regs == spans)
-
-
-def _split_key(key: Any, codec: Any) -> list[Any]:
-    """What `cmp_to_key` makes: the comparison, then the object if it wraps one."""
-    return [each for each in gc.get_referents(key) if each is not type(key)]
-
-
-def _make_key(reader: Reader, parts: list[Any]) -> Any:
-    key = functools.cmp_to_key(reader.made(parts[0]))
-    return key(reader.made(parts[1])) if parts[1:] else key
-
-
-def _fill_partial(reader: Reader, partial: Any, parts: list[Any]) -> None:
-    partial.__setstate__((*map(reader.made, parts), None))
-
-
-def _fill_set(reader: Reader, value: OrderedSet, parts: list[Any]) -> None:
-    value.to_pop = reader.made(parts[0])
-    value.update(map(reader.finished, parts[1:]))
-
-
-def _operator(cls: Any) -> Kind:
-    def split(getter: Any) -> tuple[Any, ...]:
-        maker, args = getter.__reduce__()
-        return (*getattr(maker, "args", ()), *args), getattr(maker, "keywords", {})
-
-    return atom(cls.__name__, split, lambda args, keywords: cls(*args, **keywords))
-
-
 def _frame(name: str, cls: type) -> Kind:
     return Kind(name, _split_frame, lambda reader, parts: object.__new__(cls), _fill_frame)
 
@@ -293,14 +261,6 @@ _PART = Kind(
     _split_part,
     lambda reader, parts: object.__new__(reader.made(parts[0])),
     lambda reader, value, parts: vars(value).update(instances.read_attributes(reader, parts[1:])),
-)
-_ORDERED_VIEW = Kind(
-    "ordered view",
-    lambda view, codec: (
-        stored_iterators.referent(view, dict),
-        type(view).__name__.removeprefix("odict_"),
-    ),
-    lambda reader, parts: getattr(reader.made(parts[0]), parts[1])(),
 )
 _METHOD = Kind("method", _split_method, _make_method)
 
@@ -319,32 +279,6 @@ _STATE_KINDS: dict[type, Kind] = {
         + (types.MethodDescriptorType, types.WrapperDescriptorType),
         _METHOD,
     ),
-    functools.partial: Kind(
-        "partial",
-        lambda partial, codec: (partial.func, partial.args, partial.keywords),
-        lambda reader, parts: functools.partial(print),
-        _fill_partial,
-    ),
-    OrderedSet: Kind(
-        "flowset",
-        lambda value, codec: (value.to_pop, *in_order(set.__iter__(value))),
-        kinds.SET.make,
-        _fill_set,
-    ),
-    re.Match: atom("match", lambda m: (m.re, m.string, m.pos, m.endpos, m.regs), _make_match),
-    **{
-        cls: _operator(cls)
-        for cls in (operator.itemgetter, operator.attrgetter, operator.methodcaller)
-    },
     **stored_iterators.BY_TYPE,
-    **dict.fromkeys(
-        (type(getattr(collections.OrderedDict(), name)()) for name in ("keys", "values", "items")),
-        _ORDERED_VIEW,
-    ),
-    types.MappingProxyType: Kind(
-        "proxy",
-        lambda proxy, codec: gc.get_referents(proxy),
-        lambda reader, parts: types.MappingProxyType(reader.made(parts[0])),
-    ),
-    type(functools.cmp_to_key(max)): Kind("key", _split_key, _make_key),
+    **stored_library.BY_TYPE,
 }

@@ -126,6 +126,9 @@ class Freezer:
     def _class(self, cls: type, name: str) -> None:
         if cls.__module__ != self._module:
             return
+        for table in ("__dataclass_fields__", "__pydantic_fields__"):
+            for key, field in vars(cls).get(table, {}).items():
+                self.parts[f"{name}/field/{key}"] = field
         for key, member in list(vars(cls).items()):
             is_machinery = (
                 key.startswith("_")

@@ -36,6 +36,7 @@ from perdure_runtime.machine.library import attributes, table
 from perdure_runtime.machine.library.flows import FlowRef
 from perdure_runtime.machine.library.steps import StepRef, StepSpec
 from perdure_runtime.machine.loop import Loop, running_loop
+from perdure_runtime.machine.stored_iterators import start_loop
 
 _loaded: weakref.WeakValueDictionary[str, Program] = weakref.WeakValueDictionary()
 _loading = threading.RLock()
@@ -140,6 +141,7 @@ class _Loader:
             ".absent": lambda name: Absent(name, refuse),
             ".attribute": attributes.attribute,
             ".class_made": _class_made,
+            ".iter": start_loop,
             ".set": OrderedSet,
             ".type": type_of,
         }

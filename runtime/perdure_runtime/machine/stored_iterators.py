@@ -37,6 +37,25 @@ _WALK_OF_TYPE = {
 _BROKEN = -1
 
 
+class DequeWalk:
+    """A deque's iterator tells of a change only by failing, so a spare one is kept to ask."""
+
+    def __init__(self, source: collections.deque[Any], items: Iterator[Any]) -> None:
+        self.source, self.items, self.spare = source, items, iter(source)
+
+    def __iter__(self) -> DequeWalk:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self.items)
+
+
+def start_loop(source: Any) -> Iterator[Any]:
+    """`iter`, for a loop that may be stored."""
+    is_deque = type(source) is collections.deque
+    return DequeWalk(source, iter(source)) if is_deque else iter(source)
+
+
 def referent(holder: Any, cls: Any) -> Any:
     """What an object written in C keeps to itself."""
     return next((each for each in gc.get_referents(holder) if isinstance(each, cls)), None)
@@ -99,6 +118,24 @@ def _make_walker(reader: Reader, parts: list[Any]) -> Any:
     return broken
 
 
+def _split_deque_walk(walk: DequeWalk, codec: Any) -> tuple[Any, ...]:
+    try:
+        next(walk.spare, None)
+    except RuntimeError:
+        return ()
+    walk.spare = iter(walk.source)
+    return walk.source, walk.items
+
+
+def _make_deque_walk(reader: Reader, parts: list[Any]) -> DequeWalk:
+    if parts:
+        return DequeWalk(*map(reader.finished, parts))
+    changed = collections.deque([0])
+    walk = DequeWalk(changed, iter(changed))
+    changed.append(1)
+    return walk
+
+
 def _split_generator(generator: Any, codec: Any) -> tuple[Any, ...]:
     """Calling its function again, on the same half-consumed source, goes on where it is."""
     code = generator.gi_code
@@ -121,6 +158,7 @@ def _make_generator(reader: Reader, parts: list[Any]) -> Any:
 
 REDUCIBLE = Kind("iterator", _split_reducible, _make_reducible)
 BY_TYPE: dict[type, Kind] = {
+    DequeWalk: Kind("deque walk", _split_deque_walk, _make_deque_walk),
     types.GeneratorType: Kind("restartable", _split_generator, _make_generator),
     **dict.fromkeys(_WALK_OF_TYPE, Kind("walker", _split_walker, _make_walker)),
 }

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import collections.abc as abc
 import datetime as dt
+import functools
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from types import MethodType
+from types import BuiltinMethodType, MethodDescriptorType, MethodType
 from typing import Any
 
 from perdure_core.ir.allowlist import REFUSED_ATTRIBUTES
 from perdure_core.values.classes import is_model
 from perdure_core.values.sets import OrderedFrozenSet, OrderedSet
 from perdure_runtime.machine.frames import Halt
-from perdure_runtime.machine.library import recorded
+from perdure_runtime.machine.library import iterators, recorded
 
 VIEWS = ("keys", "items")
 _OF_DATE_CLASSES: dict[str, Any] = {
@@ -24,7 +26,8 @@ _OF_DATE_CLASSES: dict[str, Any] = {
 }
 _OF_DATETIMES: dict[str, Any] = {"timestamp": recorded.timestamp, "astimezone": recorded.astimezone}
 GUARDED = frozenset(
-    {*VIEWS, *_OF_DATE_CLASSES, *_OF_DATETIMES, "finditer", "model_dump", "model_fields_set"}
+    {*VIEWS, *_OF_DATE_CLASSES, *_OF_DATETIMES}
+    | {"elements", "finditer", "model_dump", "model_fields_set"}
 )
 
 
@@ -43,9 +46,6 @@ class View(abc.Set[Any]):
     def _from_iterable(cls, items: Iterable[Any]) -> OrderedSet:
         return OrderedSet(items)
 
-    def __iter__(self) -> Any:
-        return iter(self._native())
-
     def __reversed__(self) -> Any:
         return reversed(self._native())
 
@@ -62,9 +62,21 @@ class View(abc.Set[Any]):
 class dict_keys(View):
     _method = "keys"
 
+    def __iter__(self) -> Any:
+        return iter(self._mapping)
+
+    def __contains__(self, item: object) -> bool:
+        return item in self._mapping
+
 
 class dict_items(View):
     _method = "items"
+
+    def __iter__(self) -> Any:
+        mapping, view = self._mapping, self._native()
+        if type(view) is abc.ItemsView:  # whose own iterator cannot be stored
+            return zip(mapping, map(mapping.__getitem__, mapping))
+        return iter(view)
 
 
 def keys_of(mapping: Any) -> View:
@@ -73,6 +85,13 @@ def keys_of(mapping: Any) -> View:
 
 def items_of(mapping: Any) -> View:
     return dict_items(mapping)
+
+
+_VIEW_OF = {"keys": keys_of, "items": items_of}
+
+
+def elements_of(counter: Counter[Any]) -> Iterator[Any]:
+    return iterators.chain.from_iterable(iterators.starmap(iterators.repeat, iter(counter.items())))
 
 
 def find_all_matches(pattern: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
@@ -95,11 +114,26 @@ def with_ordered_sets(value: Any) -> Any:
     return type(value)(map(with_ordered_sets, value)) if type(value) in (list, tuple) else value
 
 
+def _unbound_view(method: Any, mapping: Any) -> Any:
+    """A subclass that calls this from its own method must not be sent back to that method."""
+    return _VIEW_OF[method.__name__](mapping) if type(mapping) is dict else method(mapping)
+
+
+def _ordered_view(value: Any, name: str, method: Any) -> Any:
+    if type(method) is MethodDescriptorType:  # as in `dict.keys(table)`
+        return functools.partial(_unbound_view, method)
+    is_inherited = getattr(method, "__func__", None) is getattr(abc.Mapping, name)
+    is_native = is_inherited or type(method) is BuiltinMethodType
+    return MethodType(_VIEW_OF[name], value) if is_native and method.__self__ is value else method
+
+
 def attribute(value: Any, name: str) -> Any:
     found = getattr(value, name)
     if name in VIEWS:
-        if isinstance(value, dict) and type(found) is not MethodType:
-            return MethodType(keys_of if name == "keys" else items_of, value)
+        if callable(found):
+            return _ordered_view(value, name, found)
+    elif name == "elements" and isinstance(value, Counter):
+        return MethodType(elements_of, value)
     elif name in _OF_DATE_CLASSES:
         cls = value if isinstance(value, type) else type(value)
         if issubclass(cls, dt.date) and type(found) is not MethodType:
