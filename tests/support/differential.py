@@ -15,6 +15,8 @@ from collections import deque
 from typing import NamedTuple
 from unittest import mock
 
+from support.newer_python import as_in_newer_pythons
+
 from perdure.compiling import compiled
 from perdure_core.contracts.contract import Parameters
 from perdure_core.flows import Flow
@@ -57,17 +59,6 @@ def _spelled(step, args, kwargs):
 
 class _Deadlock(Exception):
     pass
-
-
-async def _wait_for(awaitable, timeout):
-    """asyncio's own from 3.12 on. In 3.11 it made a task, and so took more turns of the loop."""
-    if timeout is None or timeout > 0:
-        async with asyncio.timeout(timeout):
-            return await awaitable
-    return await _native_wait_for(awaitable, timeout)
-
-
-_native_wait_for = asyncio.wait_for
 
 
 class _SteppingLoop(asyncio.SelectorEventLoop):
@@ -139,9 +130,7 @@ def under_cpython(flow, *args, loop=None):
     with (
         mock.patch.object(Step, "__call__", call_step),
         mock.patch.object(Flow, "__call__", call_flow),
-        mock.patch(
-            "asyncio.wait_for", _wait_for if sys.version_info < (3, 12) else _native_wait_for
-        ),
+        as_in_newer_pythons(),
     ):
         try:
             return Observation(*loop.run_until_complete(main()), loop.calls)
@@ -225,11 +214,14 @@ def difference(expected, actual, flow, *args):
     """None if Perdure did what CPython did.
 
     An accident suspends a Run before its cleanup. So there CPython must have made the same calls
-    up to that point, have raised the same exception by then, and never have handled it.
+    up to that point, and must end with the same exception, or have raised it by then and never
+    handled it, since cleanup can replace it.
     """
     if actual == expected:
         return None
     if actual.outcome == "suspended" and actual.calls == expected.calls[: len(actual.calls)]:
+        if (expected.outcome, expected.value) == ("raised", actual.value):
+            return None
         for text, calls in _unhandled_under_cpython(flow, *args):
             if text == actual.value and calls <= len(actual.calls):
                 return None

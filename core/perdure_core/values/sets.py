@@ -120,15 +120,19 @@ class OrderedFrozenSet(_Ordered, frozenset[Any]):
         return iter(in_order(frozenset.__iter__(self)))
 
 
-def _keeping_order(cls: Any, name: str) -> Callable[..., Any]:
+def _ordered_method(cls: Any, name: str) -> Callable[..., Any]:
     native = getattr(cls._native, name)
 
-    def method(self: Any, *others: Any) -> Any:
-        result = native(self, *others)
+    def operator(self: Any, other: Any) -> Any:
+        result = native(self, other)
         return result if result is NotImplemented else cls(result)
 
-    method.__name__ = name
-    return method
+    def method(self: Any, *others: Any) -> Any:
+        return cls(native(self, *others))
+
+    chosen: Any = operator if name.startswith("__") else method
+    chosen.__name__ = name
+    return chosen  # type: ignore[no-any-return]
 
 
 for _cls in (OrderedSet, OrderedFrozenSet):
@@ -137,4 +141,4 @@ for _cls in (OrderedSet, OrderedFrozenSet):
         *("copy", "union", "intersection", "difference", "symmetric_difference"),
         *("__or__", "__and__", "__sub__", "__xor__", "__ror__", "__rand__", "__rsub__", "__rxor__"),
     ):
-        setattr(_cls, _name, _keeping_order(_cls, _name))
+        setattr(_cls, _name, _ordered_method(_cls, _name))

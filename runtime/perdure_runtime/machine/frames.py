@@ -49,14 +49,6 @@ class Frame:
 class Coroutine(Frame):
     __slots__ = ()
 
-    def begin(self) -> Coroutine:
-        if self.started:
-            if self.saved is not None:
-                raise RuntimeError("coroutine is being awaited already")
-            raise RuntimeError("cannot reuse already awaited coroutine")
-        self.started = True
-        return self
-
     def __await__(self) -> Any:
         return self
 
@@ -89,7 +81,14 @@ class Awaitable:
 
 
 def begin(awaitable: Any) -> Any:
-    if isinstance(awaitable, Coroutine | Awaitable):
+    if type(awaitable) is Coroutine:
+        if not awaitable.started:
+            awaitable.started = True
+            return awaitable
+        if awaitable.saved is not None:
+            raise RuntimeError("coroutine is being awaited already")
+        raise RuntimeError("cannot reuse already awaited coroutine")
+    if isinstance(awaitable, Awaitable):
         return awaitable.begin()
     if hasattr(type(awaitable), "__await__"):
         return begin(awaitable.__await__())
@@ -109,6 +108,9 @@ def deliberate(error: Any, place: int = 0) -> Any:
         error = error()
     if isinstance(error, BaseException) and not isinstance(error, Halt):
         vars(error)[RAISED_AT] = place_of(error) or place
+        # `except*` passes on a copy of the group, which only its members tie to this one.
+        for member in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
+            deliberate(member, place)
     return error
 
 
@@ -133,9 +135,12 @@ def place_of(error: BaseException) -> int:
 
 
 def pass_halt() -> None:
-    """The first thing in a handler that would catch everything."""
-    if isinstance(error := sys.exception(), Halt):
-        raise error
+    """The first thing in any block that could catch a `Halt`, or raise in its place."""
+    if (error := sys.exception()) is not None:
+        if type(error) is BaseExceptionGroup:  # as `except*` wraps it
+            error = error.exceptions[0]
+        if isinstance(error, Halt):
+            raise error
 
 
 def links_of(error: BaseException) -> tuple[BaseException | None, TracebackType | None]:

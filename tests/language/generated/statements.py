@@ -128,6 +128,12 @@ CONCURRENT = {
         "<job>\nasync with asyncio.TaskGroup() as group@:\n    group@.create_task(job@(<delay>))\n"
         "    group@.create_task(later(<delay>, b))\n    <block>"
     ),
+    "failing task group": (
+        "try:\n    async with asyncio.TaskGroup() as group@:\n"
+        "        group@.create_task(later(<delay>, 3))\n"
+        "        group@.create_task(later(<delay>, a))\n"
+        "        await <pause>\nexcept* ValueError as e@:\n    log.append(story(e@))\n    <sealed>"
+    ),
     "lock": (
         "lock@ = asyncio.<lock>\n<job>\nasync def held@(p):\n    async with lock@:\n"
         "        log.append(p)\n        return await job@(p)\n"

@@ -148,9 +148,9 @@ class Emitter:
                 cls = ast.With if node["site"] is None else ast.AsyncWith
                 return make(cls, items=[item], body=filled(block(node["body"])), site=node["site"])  # type: ignore[no-any-return]
             case "try":
-                cleanup = (
-                    block(node["finally"]) if node["handlers"] else filled(block(node["finally"]))
-                )
+                cleanup = block(node["finally"])
+                if cleanup or not node["handlers"]:
+                    cleanup.insert(0, _pass_halt())
                 return (ast.TryStar if node["groups"] else ast.Try)(
                     filled(block(node["body"])),
                     list(map(self._handler, node["handlers"])),
@@ -181,7 +181,10 @@ class Emitter:
 
     def function(self, name: str, node: Node, is_async: bool) -> ast.stmt:
         cls = ast.AsyncFunctionDef if is_async else ast.FunctionDef
-        made = function(name, self._parameters(node["params"]), self.block(node["body"]), cls)
+        body = self.block(node["body"])
+        if name == "__exit__":
+            body.insert(0, _pass_halt())
+        made = function(name, self._parameters(node["params"]), body, cls)
         made.decorator_list = [
             at(self._places[id(node)], each) for each in self._all(node.get("decorators", []))
         ]
@@ -212,7 +215,7 @@ class Emitter:
     def _handler(self, node: Node) -> ast.ExceptHandler:
         body, caught = self.block(node["body"]), node["type"]
         if caught is None or caught["op"] != "std" or caught["name"] == "builtins.BaseException":
-            body.insert(0, ast.Expr(call(".pass_halt")))
+            body.insert(0, _pass_halt())
         handler = ast.ExceptHandler(self._optional(caught), node["name"], filled(body))
         return at(self._places[id(node)], handler)  # type: ignore[no-any-return]
 
@@ -405,6 +408,10 @@ class Emitter:
         if node["op"] == "attr":
             return ast.Attribute(self._dotted(node["value"]), node["name"], ast.Load())
         return self.expression(node)
+
+
+def _pass_halt() -> ast.stmt:
+    return ast.Expr(call(".pass_halt"))
 
 
 def _may_return_true(method: Node) -> bool:

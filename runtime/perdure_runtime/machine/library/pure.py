@@ -9,6 +9,7 @@ from types import MethodType
 from typing import Any
 
 from perdure_runtime.machine.code.resumable import resumable
+from perdure_runtime.machine.frames import pass_halt
 from perdure_runtime.machine.loop import running_loop
 
 
@@ -17,20 +18,30 @@ def exact_sum(values: Iterable[Any], /, start: Any = 0) -> Any:
     listed = values if type(values) in (list, tuple, range) else list(values)
     total = sum(listed, start)
     if type(total) is float and math.isfinite(total):
-        if {type(start), *map(type, listed)} <= {float, int, bool}:
-            return math.fsum([start, *listed])
+        try:
+            return math.fsum([start, *listed] if start else listed) or 0.0
+        except (TypeError, OverflowError):  # they are not all numbers, or not all floats' size
+            pass
     return total
 
 
 class Suppress:
     def __init__(self, *kinds: type[BaseException]) -> None:
-        self.__perdure_swallows__ = kinds
+        self._kinds = kinds
+        self.__perdure_swallows__ = [kinds]  # as for `except*`
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> bool:
-        return kind is not None and issubclass(kind, self.__perdure_swallows__)
+        pass_halt()
+        if kind is None or issubclass(kind, self._kinds):
+            return kind is not None
+        if not isinstance(error, BaseExceptionGroup):
+            return False
+        if (rest := error.split(self._kinds)[1]) is not None:
+            raise rest
+        return True
 
 
 class NullContext:

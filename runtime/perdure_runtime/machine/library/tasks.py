@@ -92,12 +92,16 @@ class Gathering(Future):
         for awaitable in awaitables:
             if id(awaitable) not in futures:
                 futures[id(awaitable)] = ensure_future(awaitable)
-                futures[id(awaitable)].add_done_callback(self._child_done)
         self._children = [futures[id(awaitable)] for awaitable in awaitables]
         self._unfinished = len(futures)
         self._return_exceptions = return_exceptions
         if not futures:
             self.set_result([])
+        for future in futures.values():
+            if future.done():
+                self._child_done(future)
+            else:
+                future.add_done_callback(self._child_done)
 
     def cancel(self, msg: Any = None) -> bool:
         if self.done():
@@ -382,8 +386,6 @@ class TaskGroup:
     async def __aexit__(self, kind: Any, error: Any, traceback: Any) -> None:
         self._exiting = True
         cancelled = error if kind is CancelledError else None
-        if self._cancelled_parent and self._parent.uncancel() == 0:
-            cancelled = None
         if error is not None:
             self._abort()
         while self._tasks:
@@ -394,9 +396,14 @@ class TaskGroup:
                 if not self._aborting:
                     cancelled = interruption
                     self._abort()
+        if self._cancelled_parent and self._parent.uncancel() == 0:
+            cancelled = None
         if error is not None and kind is not CancelledError:
             self._errors.append(error)
         if self._errors:
+            if self._parent.cancelling():  # a cancel from outside must outlive these errors
+                self._parent.uncancel()
+                self._parent.cancel()
             raise BaseExceptionGroup("unhandled errors in a TaskGroup", self._errors) from None
         if cancelled is not None:
             raise cancelled
@@ -416,9 +423,8 @@ class TaskGroup:
         self._errors.append(error)
         if not self._aborting:
             self._abort()
-            if not self._exiting:
-                self._cancelled_parent = True
-                self._parent.cancel()
+            self._cancelled_parent = True
+            self._parent.cancel()
 
 
 class EventLoop:
