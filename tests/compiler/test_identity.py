@@ -7,16 +7,16 @@ from support.cli import perdure_json
 from perdure.compiling import compiled
 from perdure_core.ir.nodes import walk_definitions
 
-PLAN_ID = "sha256:6bcb32fddb5d10e74f901af547e53fecee5b1402634f3c9572e7f75ff8744145"
+PLAN_ID = "sha256:7aae68a36daa00cd2d26c96ede512328ea869a1c14ba950d82a4294d5deb24c4"
 SHOP = """\
 import json
 import math
 LIMIT = 500
 class Order(BaseModel):
-    total: int | str | None
+    total: int
     tags: Literal["a", "b"] = "a"
 @component(retry=Retry(3))
-async def quote(order: Order) -> int:
+async def quote(order: Order, note: int | str | None = None) -> int:
     return 1
 @effect(retry=Retry(3), irreversible=True)
 async def charge(amount: int) -> None: ...

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from perdure_compiler.bindings import locals_of
 from perdure_compiler.checks.reading import Problem, callee_of, outside, staged_by, std_called
 from perdure_core.contracts.contract import Contract, Parameters
 from perdure_core.errors import ContractError
+from perdure_core.ir.bindings import locals_of
 from perdure_core.ir.literals import value_of
 from perdure_core.ir.nodes import Node, children, walk
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from perdure_compiler.bindings import changed_in_place, locals_of, root_of
 from perdure_compiler.diagnostics import Refusal
 from perdure_compiler.python import aliases, wait_types
 from perdure_compiler.python.names import (
@@ -22,6 +21,7 @@ from perdure_compiler.python.names import (
 )
 from perdure_core.contracts.derive import contract_of
 from perdure_core.ir.allowlist import NEED_A_RUN, REFUSED_ATTRIBUTES
+from perdure_core.ir.bindings import changed_in_place, locals_of, root_of
 from perdure_core.ir.literals import literal, text_of
 from perdure_core.ir.nodes import CHILD_FIELDS, FIELDS, Node, walk
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import enum
 from typing import Any
 
-from perdure_compiler.bindings import target_names
 from perdure_compiler.diagnostics import Refusal
 from perdure_compiler.python.bodies import Converter
 from perdure_compiler.python.names import Live, Written
 from perdure_core.declared import Declared
+from perdure_core.ir.bindings import target_names
 from perdure_core.ir.literals import call_of, literal
 from perdure_core.ir.nodes import Node, walk
 

@@ -11,11 +11,11 @@ import sysconfig
 from collections.abc import Iterator
 from typing import Any
 
-from perdure_compiler.bindings import bindings_of, changes_in, own_nodes
 from perdure_compiler.diagnostics import Refusal
 from perdure_compiler.python import sources
 from perdure_core.declared import Declared
 from perdure_core.flows import read_source
+from perdure_core.ir.bindings import bindings_of, changes_in, own_nodes
 from perdure_core.ir.nodes import Node
 
 _OURS = ("perdure", "perdure_core", "perdure_compiler", "perdure_runtime")

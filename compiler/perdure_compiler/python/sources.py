@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import functools
 import hashlib
@@ -10,6 +11,7 @@ import io
 import os
 import threading
 import tokenize
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from perdure_compiler.diagnostics import CompileError, Diagnostic
 from perdure_core.ir.nodes import Node, deep_recursion
 
 MAX_SOURCE_BYTES = 5 * 2**20
+MAX_SYNTAX_DEPTH = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +73,12 @@ def load(file: str, content: bytes) -> Source:
     if len(content) > MAX_SOURCE_BYTES:
         message = f"this file is over {MAX_SOURCE_BYTES // 2**20} MB"
         raise CompileError([Diagnostic("too-large", message, "split it into modules", file, 1)])
-    text = importlib.util.decode_source(content)
+    try:
+        text = importlib.util.decode_source(content)
+    except (SyntaxError, UnicodeError) as error:  # it was saved again after it was imported
+        raise CompileError(
+            [Diagnostic("syntax", str(error), "save it as UTF-8", file, 1)]
+        ) from None
     digest = hashlib.sha256(_parser_digest() + content).digest()
     cache = Path(file).parent / "__pycache__" / f"{Path(file).stem}.perdure"
     statements = _cached(cache, digest)
@@ -84,20 +92,37 @@ def load(file: str, content: bytes) -> Source:
 def _parse(file: str, text: str) -> list[Node]:
     from perdure_compiler.python.parse_statements import parse_module
 
+    line = 1
     try:
         with deep_recursion():
-            return parse_module(text)
+            line, depth = _deepest(text)
+            if depth <= MAX_SYNTAX_DEPTH:
+                return parse_module(text)
     except SyntaxError as error:
-        found = Diagnostic("syntax", error.msg, "correct the syntax", file, error.lineno or 1)
-    except RecursionError:
-        found = Diagnostic(
-            "too-large",
-            "this file nests too deeply",
-            "split its longest chain of operators or `elif`s",
-            file,
-            1,
+        found = Diagnostic.on_line(
+            "syntax", error.msg, "correct the syntax", file, error.lineno or 1
         )
-    raise CompileError([found])
+        raise CompileError([found]) from None
+    except (RecursionError, MemoryError):  # how the parsers say that their stacks are full
+        pass
+    help = "split the longest chain of operators or `elif`s"
+    raise CompileError([Diagnostic.on_line("too-large", "this nests too deeply", help, file, line)])
+
+
+def _deepest(text: str) -> tuple[int, int]:
+    """The line and depth of the deepest node as libcst would nest it, which can crash on one."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Python has already given them
+        stack: list[tuple[ast.AST, int]] = [(ast.parse(text), 0)]
+    line = deepest = 0
+    while stack:
+        node, depth = stack.pop()
+        depth += len(node.values) if isinstance(node, ast.BoolOp) else 1
+        if depth > deepest:
+            line, deepest = getattr(node, "lineno", line), depth
+        if not isinstance(node, ast.Name | ast.Constant):
+            stack += [(child, depth) for child in ast.iter_child_nodes(node)]
+    return line or 1, deepest
 
 
 def _cached(cache: Path, digest: bytes) -> list[Node] | None:

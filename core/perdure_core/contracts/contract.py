@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from typing import Any
 
 from perdure_core.contracts import shapes
@@ -21,10 +22,21 @@ class Contract:
     def _shape(self) -> Shape:
         try:
             return self._build(self.schema, in_model=False)
-        except (LookupError, TypeError, AttributeError) as error:
+        except (
+            LookupError,
+            TypeError,
+            AttributeError,
+            ValueError,
+            re.error,
+            RecursionError,
+        ) as error:
             raise PlanError(
                 f"the contract of {self.boundary} is malformed: {describe(error)}"
             ) from None
+
+    def prepare(self) -> Shape:
+        """Raise `PlanError` now, not in the middle of a Run, if the schema cannot be used."""
+        return self._shape
 
     def check(self, value: Any) -> None:
         try:

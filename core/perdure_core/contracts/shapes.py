@@ -89,6 +89,8 @@ class Scalar(Shape):
     def read(self, data: Any, class_named: ClassNamed) -> Any:
         if self.types[0] is int and isinstance(data, float) and abs(data) < 2**53 and data % 1 == 0:
             return int(data)
+        if self.types[0] is float and data in ("NaN", "Infinity", "-Infinity"):
+            return float(data)
         self.checked(data)
         return (
             float(data)
@@ -359,7 +361,10 @@ class Instance(Shape):
 
     def _construct(self, cls: Any, content: Any) -> Any:
         if issubclass(cls, enum.Enum):
-            return next((m for m in cls if as_json(m.value) == content), None) or cls(content)
+            try:
+                return cls(next((m for m in cls if as_json(m.value) == content), content))
+            except (ValueError, TypeError):
+                raise Mismatch(f"not a value of {self.expected}") from None
         if "__outline__" in vars(cls):
             raise Mismatch(
                 f"the Plan holds {self.expected} as data and cannot build one from JSON; "
@@ -404,12 +409,19 @@ class Limited(Shape):
         self.inner = inner
         self.limits = limits
         self.expected = inner.expected
+        re.compile(limits.get("pattern", ""))
 
     def check(self, value: Any, seen: set[int]) -> None:
         self.inner.check(value, seen)
         for keyword, bound in self.limits.items():
             holds, text = LIMITS[keyword]
-            if not holds(value, bound):
+            try:
+                fits = holds(value, bound)
+            except TypeError:  # in JSON Schema, a limit says nothing about other types
+                fits = True
+            except ArithmeticError:  # Decimal("NaN")
+                fits = False
+            if not fits:
                 raise Mismatch("must be " + text.format(bound))
 
     def read(self, data: Any, class_named: ClassNamed) -> Any:

@@ -1,4 +1,7 @@
-"""The IR's JSON Schema, derived from the table of operations."""
+"""The IR's JSON Schema, derived from the table of operations.
+
+`schema.json`, beside this file, is its published copy.
+"""
 
 from __future__ import annotations
 

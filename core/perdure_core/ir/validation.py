@@ -3,19 +3,33 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import jsonschema_rs
+import msgspec
 
-from perdure_core.errors import PlanError
+from perdure_core.contracts.contract import Contract
+from perdure_core.errors import PlanError, describe
 from perdure_core.ir.allowlist import ALLOWED, REFUSED_ATTRIBUTES
+from perdure_core.ir.bindings import bindings_of, locals_of
 from perdure_core.ir.literals import value_of
-from perdure_core.ir.nodes import FIELDS, IR_VERSION, Node, walk_definitions
+from perdure_core.ir.nodes import FIELDS, IR_VERSION, Node, children, walk_definitions
 from perdure_core.ir.schema import ir_schema
 
 MAX_DEPTH = 240
 MAX_VALUES = 5_000_000
+
+#: The lists that mean nothing with fewer items than this.
+_AT_LEAST = {
+    "alternatives": ("patterns", 2),
+    "assign": ("targets", 1),
+    "compare": ("links", 1),
+    "comprehension": ("clauses", 1),
+    "if": ("branches", 1),
+    "logic": ("values", 2),
+    "match": ("cases", 1),
+}
 
 
 @functools.cache
@@ -47,6 +61,10 @@ def validate(ir: Any) -> None:
         found = ir.get("ir") if isinstance(ir, dict) else None
         raise PlanError(f"the Plan's format is {found!r}, and this Perdure reads {IR_VERSION!r}")
     check_size(ir)
+    try:
+        msgspec.json.encode(ir)
+    except (TypeError, ValueError) as error:
+        raise PlanError(f"the Plan is not JSON in UTF-8: {describe(error)}") from None
     if not _validator().is_valid(ir):
         error = next(_validator().iter_errors(ir))
         pointer = "".join(f"/{part}" for part in error.instance_path)
@@ -82,6 +100,8 @@ def _problems(ir: Node) -> Iterator[str]:
                 yield f"the outcome step of {owner} is not declared"
         elif op == "message":
             contracts.append(node["contract"])
+        if op in _AT_LEAST and len(node[_AT_LEAST[op][0]]) < _AT_LEAST[op][1]:
+            yield f"{owner} has too few {_AT_LEAST[op][0]} in one {op!r}"
         if name and str(FIELDS[op]["name"]).startswith("identifier"):
             if not name.isidentifier() or name.startswith(
                 ("__perdure", "__builtins__", "__import__")
@@ -91,8 +111,36 @@ def _problems(ir: Node) -> Iterator[str]:
             if site in sites:
                 yield f"the site {site!r} occurs twice"
             sites.add(site)
+    for owner, definition in definitions.items():
+        for name in _unbound_names(definition):
+            yield f"{owner} uses the variable {name!r}, which nothing binds"
     for contract in contracts:
         yield from _contract_problems(contract)
+    for name, declared in (*steps.items(), *definitions.items()):
+        if "input" in declared and not _describes_parameters(declared):
+            yield f"the input contract of {name} does not describe its parameters"
+
+
+def _describes_parameters(declared: Node) -> bool:
+    contract, names = declared["input"], sorted(param["name"] for param in declared["params"])
+    is_record = contract.get("type") == "object" and {"properties", "required"} <= contract.keys()
+    return is_record and sorted(contract["properties"]) == names
+
+
+def _unbound_names(definition: Node) -> Iterator[str]:
+    """Such a name would be looked up outside the Plan."""
+    stack: list[tuple[Node, tuple[Container[str], ...]]] = [(definition, ())]
+    while stack:
+        node, scopes = stack.pop()
+        if node["op"] == "name":
+            if not any(node["name"] in scope for scope in scopes):
+                yield node["name"]
+            continue
+        if node["op"] == "class":
+            scopes = ({"__class__", *bindings_of(node["body"])}, *scopes)
+        elif own := locals_of(node):
+            scopes = (own, *scopes)
+        stack += [(child, scopes) for child in children(node)]
 
 
 def _contract_problems(contract: Node) -> Iterator[str]:
@@ -106,9 +154,13 @@ def _contract_problems(contract: Node) -> Iterator[str]:
         if isinstance(item, dict):
             if isinstance(item.get("$ref"), str) and item["$ref"] not in local:
                 yield f"a contract refers to {item['$ref']!r}, outside its own $defs"
+            for keyword in ("$dynamicRef", "$id"):
+                if isinstance(item.get(keyword), str):
+                    yield f"a contract has a {keyword}, which could lead outside it"
             stack += item.values()
         elif isinstance(item, list):
             stack += item
+    Contract(contract, "a step, flow or wait").prepare()
 
 
 @functools.cache

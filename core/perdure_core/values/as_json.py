@@ -7,6 +7,7 @@ import enum
 import hashlib
 import json
 import math
+import re
 from collections import deque
 from collections.abc import Collection, Mapping
 from datetime import date, time, timedelta
@@ -38,6 +39,8 @@ def as_json(value: Any, reveal: bool = False, parents: tuple[int, ...] = ()) -> 
         return msgspec.to_builtins(value)
     if isinstance(value, bytes | bytearray):
         return base64.b64encode(value).decode()
+    if isinstance(value, re.Pattern):
+        return as_json(value.pattern)
     if reveal and hasattr(value, "get_secret_value"):
         return as_json(value.get_secret_value())
     if id(value) in parents or len(parents) > _MAX_DEPTH:

@@ -7,6 +7,7 @@ holds cycles, and has no limit on depth. Reading runs none of the user's constru
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -66,7 +67,7 @@ class Codec:
 
     def encode(self, value: Any) -> bytes:
         data = None
-        if type(value) in _SCALARS or _is_tree(value, set(), _TREE_DEPTH):
+        if type(value) in _SCALARS or _tree_size(value, set(), _TREE_DEPTH) <= self.limit:
             try:
                 data = _TREE + _pack(value)
             except (OverflowError, UnicodeEncodeError):
@@ -78,11 +79,11 @@ class Codec:
 
     def decode(self, data: bytes) -> Any:
         form = data[:1]
-        if form == _TREE:
-            return _unpack(data[1:])
-        if form != _TABLE:
-            raise UnstorableValue("a stored value has a format newer than this Perdure")
         try:
+            if form == _TREE:
+                return _unpack(data[1:])
+            if form != _TABLE:
+                raise UnstorableValue("a stored value has a format newer than this Perdure")
             return Reader(self, _unpack(data[1:])).read()
         except UnstorableValue:
             raise
@@ -99,7 +100,7 @@ class Codec:
         table: list[list[Any]] = []
         queue: list[tuple[Kind, Any]] = [(_ROOT, root)]  # also keeps each id() in use
         seen: dict[Any, list[int]] = {}
-        keep_all = self.keeps_every_identity
+        keep_all, size = self.keeps_every_identity, 0
         for kind, value in queue:
             node: list[Any] = [kind.name]
             for part in kind.split(value, self):
@@ -111,6 +112,8 @@ class Codec:
                     key: Any = part
                 elif sort in _SCALARS and (sort is not int or -(2**63) <= part < 2**63):
                     node.append(part)
+                    if sort is bytes:
+                        size += len(part)
                     continue
                 else:
                     key = id(part)
@@ -123,7 +126,7 @@ class Codec:
                         seen[key] = reference
                 node.append(reference)
             table.append(node)
-            if len(queue) * 8 > self.limit:
+            if size + len(queue) * 8 > self.limit:
                 raise self._too_large()
         return table
 
@@ -181,23 +184,34 @@ class Reader:
         return found
 
 
-def _is_tree(value: Any, seen: set[int], depth: int) -> bool:
+def _tree_size(value: Any, seen: set[int], depth: int) -> float:
+    """The length of its text and bytes, as one long string may be in it a million times.
+
+    Infinite if it is no plain tree.
+    """
+    size: float = 0
     if type(value) is dict:
         for key in value:
             if type(key) is not str:
-                return False
+                return math.inf
+            size += len(key)
         items = value.values()
     elif type(value) is list:
         items = value  # type: ignore[assignment]
     else:
-        return False
+        return math.inf
     if not depth or id(value) in seen:
-        return False
+        return math.inf
     seen.add(id(value))
     for item in items:
-        if type(item) not in _SCALARS and not _is_tree(item, seen, depth - 1):
-            return False
-    return True
+        sort = type(item)
+        if sort is str or sort is bytes:
+            size += len(item)
+        elif sort not in _SCALARS:
+            size += _tree_size(item, seen, depth - 1)
+            if size == math.inf:
+                break
+    return size
 
 
 def _split_text(text: str, codec: Codec) -> list[str | bytes]:

@@ -1,4 +1,4 @@
-"""Which names a block of source binds, and which it changes in place."""
+"""Which names a block binds, and which it changes in place. For IR and for source trees."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ _BIND_THEIR_NAME = (
     "rest",
     "mapping",
     "field",
+    "declare",
+    "absent",
 )
 
 
