@@ -109,7 +109,7 @@ def test_a_value_comes_back_with_its_types(value):
 @given(st.sets(keys | st.frozensets(keys) | st.tuples(keys, keys)))
 def test_a_set_is_stored_alike_in_any_order(value):
     assert again(value) == value
-    assert Ambient().encode(value) == Ambient().encode(set(reversed(list(value))))
+    assert Ambient().encode(value) == Ambient().encode(set(list(value)[::-1]))
 
 
 @pytest.mark.parametrize(

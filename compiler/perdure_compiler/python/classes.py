@@ -13,7 +13,8 @@ from perdure_compiler.python.bodies import Converter
 from perdure_compiler.python.names import Live
 from perdure_compiler.python.scopes import Scope
 from perdure_core.declared import Declared
-from perdure_core.ir.literals import call_of, literal
+from perdure_core.ir import make
+from perdure_core.ir.literals import literal
 from perdure_core.ir.nodes import Node, walk
 from perdure_core.values.classes import Outline, family_of, fields_of, is_model
 
@@ -105,7 +106,7 @@ def header(converter: Converter, node: Node) -> Node:
         variables = converter.block(
             [{"op": "name", "name": param["name"]} for param in node["type_params"]]
         )
-        generic = {"op": "std", "name": "typing.Generic"}
+        generic = make.std("typing.Generic")
         bases.append(
             {"op": "index", "value": generic, "index": {"op": "tuple", "items": variables}}
         )
@@ -164,13 +165,13 @@ def _without_annotation(decorator: Node) -> Node:
     callee = decorator.get("function", decorator)
     if callee["op"] != "std" or callee["name"] != "pydantic.computed_field":
         return decorator
-    call = call_of(callee["name"]) if callee is decorator else decorator
+    call = make.call(make.std(callee["name"])) if callee is decorator else decorator
     if any(keyword["name"] == "return_type" for keyword in call["keywords"]):
         return call
     anything = {
         "op": "keyword",
         "name": "return_type",
-        "value": {"op": "std", "name": "typing.Any"},
+        "value": make.std("typing.Any"),
     }
     return call | {"keywords": [*call["keywords"], anything]}
 
@@ -219,10 +220,10 @@ def _field(converter: Converter, owner: Node, member: Node, cls: Any) -> Node:
     try:
         annotation = converter.convert(member["annotation"])
     except Refusal as refusal:
-        annotation = {"op": "std", "name": "typing.Any"}
+        annotation = make.std("typing.Any")
         outermost = member["annotation"]["value"] if member["annotation"]["op"] == "index" else {}
         if marker := _MARKERS.get(outermost.get("name", "")):
-            annotation = {"op": "std", "name": marker}
+            annotation = make.std(marker)
         elif isinstance(cls, type) and (is_model(cls) or hasattr(cls, "__pydantic_fields__")):
             converter.builder.refuse(converter.unit, member["annotation"], refusal)
     finally:
@@ -256,7 +257,7 @@ def _value(value: Any, name: str) -> Node:
     if isinstance(value, tuple):
         return {"op": "tuple", "items": [_value(item, name) for item in value]}
     if isinstance(value, decimal.Decimal):
-        return call_of("decimal.Decimal", literal(str(value)))
+        return make.call(make.std("decimal.Decimal"), literal(str(value)))
     try:
         return literal(value)
     except TypeError:

@@ -9,8 +9,9 @@ from perdure_compiler.diagnostics import Refusal
 from perdure_compiler.python.bodies import Converter
 from perdure_compiler.python.names import Live, Written
 from perdure_core.declared import Declared
+from perdure_core.ir import make
 from perdure_core.ir.bindings import target_names
-from perdure_core.ir.literals import call_of, literal
+from perdure_core.ir.literals import literal
 from perdure_core.ir.nodes import Node, walk
 
 
@@ -48,7 +49,7 @@ def _table(converter: Converter, live: Any) -> Node:
 
 def _type_variable(converter: Converter, param: Node) -> Node:
     """pydantic validates against a bound. It is left out if it could lead back to its class."""
-    made = call_of("typing.TypeVar", literal(param["name"]))
+    made = make.call(make.std("typing.TypeVar"), literal(param["name"]))
     names = [node for node in walk(*filter(None, [param["bound"]])) if node["op"] == "name"]
     try:
         meanings = [converter.meaning(name) for name in names]

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-import re
 from typing import Any
 
 from perdure_core.contracts import shapes
 from perdure_core.contracts.formats import FORMATS
+from perdure_core.contracts.plain_json import PlainJson, is_plain_json
 from perdure_core.contracts.shapes import ANY, ClassNamed, Mismatch, Schema, Shape
 from perdure_core.errors import ContractError, PlanError, describe
 
@@ -22,14 +22,7 @@ class Contract:
     def _shape(self) -> Shape:
         try:
             return self._build(self.schema, in_model=False)
-        except (
-            LookupError,
-            TypeError,
-            AttributeError,
-            ValueError,
-            re.error,
-            RecursionError,
-        ) as error:
+        except Exception as error:
             raise PlanError(
                 f"the contract of {self.boundary} is malformed: {describe(error)}"
             ) from None
@@ -70,6 +63,8 @@ class Contract:
     def _build(self, schema: Any, in_model: bool) -> Shape:
         if not isinstance(schema, dict):
             return ANY
+        if is_plain_json(schema):
+            return PlainJson(schema, self.schema)
         shape = self._unlimited(schema, in_model)
         limits = {keyword: schema[keyword] for keyword in shapes.LIMITS if keyword in schema}
         # A model's limits held when it was made; its validators may have moved the value since.

@@ -52,8 +52,3 @@ def value_of(node: Node) -> Any:
 def text_of(node: Node | None) -> str | None:
     """The string that a node spells out, if it is a string literal."""
     return node["value"] if node and node["op"] == "const" and node["type"] == "str" else None
-
-
-def call_of(std: str, *args: Node) -> Node:
-    function = {"op": "std", "name": std}
-    return {"op": "call", "function": function, "args": list(args), "keywords": []}

@@ -69,8 +69,13 @@ class Plan:
             source = msgspec.convert(document.get("source", {}), SourceMap)
         except msgspec.ValidationError as error:
             raise PlanError(f"the Plan's source map is malformed: {error}") from None
-        plan = seal(ir, source)
-        if plan.id != document["plan_id"]:
+        if "cymule" in ir:  # its id covers the candidate, from which the IR is made again
+            from perdure_core.cymule.lowering import seal_cymule
+
+            plan = seal_cymule(ir["cymule"])
+        else:
+            plan = seal(ir, source)
+        if plan.id != document["plan_id"] or plan.ir != ir:
             raise PlanError(
                 "the Plan does not match its plan_id, so it was changed after it was sealed; "
                 "compile it again from its source"

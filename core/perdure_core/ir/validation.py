@@ -13,6 +13,7 @@ from perdure_core.contracts.contract import Contract
 from perdure_core.errors import PlanError, describe
 from perdure_core.ir.allowlist import ALLOWED, REFUSED_ATTRIBUTES
 from perdure_core.ir.bindings import bindings_of, locals_of
+from perdure_core.ir.json_schemas import schema_problem
 from perdure_core.ir.literals import value_of
 from perdure_core.ir.nodes import FIELDS, IR_VERSION, Node, children, walk_definitions
 from perdure_core.ir.schema import ir_schema
@@ -66,9 +67,9 @@ def validate(ir: Any) -> None:
     except (TypeError, ValueError) as error:
         raise PlanError(f"the Plan is not JSON in UTF-8: {describe(error)}") from None
     if not _validator().is_valid(ir):
-        error = next(_validator().iter_errors(ir))
-        pointer = "".join(f"/{part}" for part in error.instance_path)
-        raise PlanError(f"the Plan is malformed at {pointer or '/'}: {error.message[:300]}")
+        first = next(_validator().iter_errors(ir))
+        pointer = "".join(f"/{part}" for part in first.instance_path)
+        raise PlanError(f"the Plan is malformed at {pointer or '/'}: {first.message[:300]}")
     for problem in _problems(ir):
         raise PlanError(f"the Plan is malformed: {problem}")
 
@@ -151,12 +152,13 @@ def _contract_problems(contract: Node) -> Iterator[str]:
     stack: list[Any] = [contract]
     while stack:
         item = stack.pop()
-        if isinstance(item, dict):
+        if isinstance(item, dict) and isinstance(item.get("$id"), str):
+            yield from filter(None, [schema_problem(item)])  # a document of its own
+        elif isinstance(item, dict):
             if isinstance(item.get("$ref"), str) and item["$ref"] not in local:
                 yield f"a contract refers to {item['$ref']!r}, outside its own $defs"
-            for keyword in ("$dynamicRef", "$id"):
-                if isinstance(item.get(keyword), str):
-                    yield f"a contract has a {keyword}, which could lead outside it"
+            if isinstance(item.get("$dynamicRef"), str):
+                yield "a contract has a $dynamicRef, which could lead outside it"
             stack += item.values()
         elif isinstance(item, list):
             stack += item
