@@ -3,75 +3,102 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 from perdure_core.contracts.shapes import LIMITS, Array, Schema
 
+#: Between steps, an instance of a class fits whatever fields that class has since gained or lost.
+#: A flow's callers may use JSON instead: they can omit or send any field, and read any field.
+Crossing = Literal["step", "input", "result"]
 
-def misfit(given: Schema, wanted: Schema) -> str | None:
+_TYPE_OF = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
+_BOUNDS = (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum"))
+
+
+def misfit(given: Schema, wanted: Schema, crossing: Crossing = "step") -> str | None:
     """The first reason why a `given` value might not be a `wanted` one, with its field."""
-    return next(_Comparison(given, wanted).problems(given, wanted, ""), None)
+    return _Comparison(given, wanted, crossing).problem(given, wanted, "")
 
 
 class _Comparison:
-    def __init__(self, given: Schema, wanted: Schema) -> None:
-        self._given, self._wanted = given, wanted
-        self._assumed: set[tuple[int, int]] = set()
+    def __init__(self, given: Schema, wanted: Schema, crossing: Crossing) -> None:
+        self._given, self._wanted, self._crossing = given, wanted, crossing
+        #: Pairs that fit, or are being compared: a recursive type fits itself.
+        self._assumed: dict[tuple[int, int], object] = {}
 
-    def problems(self, given: Any, wanted: Any, path: str) -> Iterator[str]:
-        given, wanted = _followed(given, self._given), _followed(wanted, self._wanted)
+    def problem(self, given: Any, wanted: Any, path: str) -> str | None:
+        given, wanted = followed(given, self._given), followed(wanted, self._wanted)
         pair = id(given), id(wanted)
         if not wanted.keys() - {"$defs", "x-alias"} or pair in self._assumed:
-            return
-        self._assumed.add(pair)  # a recursive type fits itself
-        found = list(self._compare(given, wanted, path))
-        self._assumed.discard(pair)
-        yield from found
+            return None
+        proved = len(self._assumed)
+        self._assumed[pair] = given  # which keeps its id from being used again
+        found = next(filter(None, self._compare(given, wanted, path)), None)
+        while found and len(self._assumed) > proved:
+            self._assumed.popitem()
+        return found
 
-    def _compare(self, given: Schema, wanted: Schema, path: str) -> Iterator[str]:
+    def _compare(self, given: Schema, wanted: Schema, path: str) -> Iterator[str | None]:
         changed = f"the type of {path or 'the value'} changed"
         if "anyOf" in given:
-            for option in given["anyOf"]:
-                yield from self.problems(option, wanted, path)
+            yield from (self.problem(option, wanted, path) for option in given["anyOf"])
+        elif "x-class" not in given and len(given.get("enum", ())) > 1:
+            yield from (self.problem({"enum": [each]}, wanted, path) for each in given["enum"])
         elif "anyOf" in wanted:
-            if all(any(self.problems(given, option, path)) for option in wanted["anyOf"]):
-                yield changed
+            problems = [self.problem(given, option, path) for option in wanted["anyOf"]]
+            if all(problems):
+                yield next((each for each in problems if each != changed), changed)
         elif _class_name(given) != _class_name(wanted) or not _same_type(given, wanted):
             yield changed
-        elif "enum" in wanted and any(v not in wanted["enum"] for v in given.get("enum", [...])):
+        elif "enum" in wanted and not _listed(given, [...]) <= _listed(wanted, []):
             yield f"{path or 'the value'} allows fewer values"
-        elif any(k in wanted and not _within(k, given.get(k), wanted[k]) for k in LIMITS):
+        elif not all(
+            _within(keyword, given, wanted[keyword]) for keyword in LIMITS.keys() & wanted
+        ):
             yield f"{path or 'the value'} has tighter limits"
+        elif "properties" in wanted:
+            yield from self._fields(given, wanted, path)
         else:
-            yield from self._parts(given, wanted, path)
+            yield from self._items(given, wanted, path)
 
-    def _parts(self, given: Schema, wanted: Schema, path: str) -> Iterator[str]:
-        if "properties" in wanted:
-            fields = given.get("properties", {})
-            for name in wanted["required"]:
-                # An instance always has all its fields; a dict has only the required ones.
-                if name not in (fields if "x-class" in given else given.get("required", ())):
-                    yield f"{path}/{name} is now required"
-            for name, field in fields.items():
-                if name in wanted["properties"]:
-                    yield from self.problems(field, wanted["properties"][name], f"{path}/{name}")
-                elif "x-class" not in wanted and wanted.get("additionalProperties") is False:
-                    yield f"{path}/{name} is no longer accepted"
-            return
+    def _fields(self, given: Schema, wanted: Schema, path: str) -> Iterator[str | None]:
+        fields, accepted = given.get("properties", {}), wanted["properties"]
+        # An instance always has all its fields; a dict has only the required ones.
+        is_instance = "x-class" in given and self._crossing != "input"
+        is_read = is_instance and self._crossing == "result"
+        for name in accepted if is_read else wanted["required"]:
+            if name not in (fields if is_instance else given.get("required", ())):
+                yield f"{path}/{name} is {'gone' if self._crossing == 'result' else 'now required'}"
+        for name, field in fields.items():
+            if name in accepted:
+                yield self.problem(field, accepted[name], f"{path}/{name}")
+                alias = field.get("x-alias", name)
+                if self._crossing == "input" and alias not in (name, accepted[name].get("x-alias")):
+                    yield f"{path}/{alias} is no longer accepted"
+            elif not is_instance and wanted.get("additionalProperties") is False:
+                yield f"{path}/{name} is no longer accepted"
+        if "properties" not in given:  # a mapping may hold any of the keys
+            for name, field in accepted.items():
+                yield self.problem(given.get("additionalProperties"), field, f"{path}/{name}")
+
+    def _items(self, given: Schema, wanted: Schema, path: str) -> Iterator[str | None]:
+        if wanted.get("items") is False and given.get("items") is not False:
+            yield f"the length of {path or 'the value'} changed"
         for key in ("prefixItems", "allOf"):
-            if key in wanted and len(given.get(key, ())) != len(wanted[key]):
+            is_fixed = key in wanted or key == "prefixItems" and wanted.get("items") is False
+            if is_fixed and len(given.get(key, ())) != len(wanted.get(key, ())):
                 yield f"the length of {path or 'the value'} changed"
             for index, item in enumerate(given.get(key, ())):
                 target = (
                     wanted[key][index] if index < len(wanted.get(key, ())) else wanted.get("items")
                 )
-                yield from self.problems(item, target, f"{path}/{index}")
+                yield self.problem(item, target, f"{path}/{index}")
         for key in ("items", "x-keys", "additionalProperties"):
             if given.get(key) is not False or "properties" in given:
-                yield from self.problems(given.get(key), wanted.get(key), f"{path}/*")
+                yield self.problem(given.get(key), wanted.get(key), f"{path}/*")
 
 
-def _followed(schema: Any, root: Schema) -> Schema:
+def followed(schema: Any, root: Schema) -> Schema:
     while isinstance(schema, dict) and "$ref" in schema:
         schema = root["$defs"][schema["$ref"].removeprefix("#/$defs/")]
     return schema if isinstance(schema, dict) else {}
@@ -83,8 +110,7 @@ def _class_name(schema: Schema) -> str:
 
 def _same_type(given: Schema, wanted: Schema) -> bool:
     if "enum" in given and "x-class" not in given and "type" in wanted:
-        sort = {"string": str, "integer": int, "boolean": bool}.get(str(wanted["type"]))
-        return all(type(value) is sort for value in given["enum"])
+        given = {"type": _TYPE_OF[type(given["enum"][0])]}
     if (given.get("type"), wanted.get("type")) == ("integer", "number"):
         return True
     if given.get("type") == wanted.get("type") == "array":
@@ -92,7 +118,18 @@ def _same_type(given: Schema, wanted: Schema) -> bool:
     return all(given.get(key) == wanted.get(key) for key in ("type", "format"))
 
 
-def _within(keyword: str, given: Any, wanted: Any) -> bool:
-    if given is None or keyword == "pattern":
-        return bool(given == wanted)
-    return bool(given >= wanted if "min" in keyword.lower() else given <= wanted)
+def _listed(schema: Schema, default: list[Any]) -> set[tuple[type, Any]]:
+    """With their types, since `True == 1`."""
+    return {(type(value), value) for value in schema.get("enum", default)}
+
+
+def _within(keyword: str, given: Schema, bound: Any) -> bool:
+    if keyword == "pattern":
+        return bool(given.get(keyword) == bound)
+    sign = 1 if "min" in keyword.lower() else -1
+    for own in next((pair for pair in _BOUNDS if keyword in pair), (keyword,)):
+        if own in given:
+            may_touch = own.startswith("exclusive") or not keyword.startswith("exclusive")
+            if sign * (given[own] - bound) > 0 or given[own] == bound and may_touch:
+                return True
+    return False

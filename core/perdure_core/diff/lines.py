@@ -1,0 +1,147 @@
+"""A definition as a flat list of lines: simple statements, and the headers of compound ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from perdure_core.ir.nodes import CHILD_FIELDS, FIELDS, Node
+
+_BLOCKS = ("statement*", "member*", "branch*", "handler*", "case*")
+#: Site ids follow from the code, and contracts are compared on their own.
+_IGNORED = ("site", "contract", "input", "output")
+_SCALARS = {
+    op: tuple(name for name in fields if name not in (*CHILD_FIELDS[op], *_IGNORED))
+    for op, fields in FIELDS.items()
+}
+_INLINE = {
+    op: tuple(name for name in names if FIELDS[op][name] not in _BLOCKS)
+    for op, names in CHILD_FIELDS.items()
+}
+#: The nodes whose `name` is a variable.
+NAMING = frozenset("name bind declare nonlocal handler capture rest mapping def param".split())
+
+
+@dataclass(eq=False, slots=True)
+class Line:
+    #: The node's operation, or `if`, `elif`, `else` or `finally`.
+    kind: str
+    node: Node
+    index: int
+    depth: int
+    #: The header that decides whether this line runs. For an `elif`, the branch before it.
+    guard: Line | None
+    #: The header that it is indented under.
+    parent: Line | None
+    #: The nodes written on this line, parents first.
+    nodes: list[Node] = field(default_factory=list)
+    #: Equal for lines that are written alike.
+    key: tuple[Any, ...] = ()
+    #: Equal for lines that await the same thing, wherever they put the result.
+    action: tuple[Any, ...] = ()
+
+    def named(self, op: str) -> list[str]:
+        return [node["name"] for node in self.nodes if node["op"] == op]
+
+    @property
+    def variables(self) -> list[str]:
+        return [node["name"] for node in self.nodes if node["op"] in NAMING and node["name"]]
+
+    @property
+    def sites(self) -> list[Node]:
+        return [node for node in self.nodes if node.get("site")]
+
+
+def _spell(root: Node, renamed: dict[str, str]) -> tuple[list[Node], tuple[Any, ...]]:
+    """The nodes of an expression or a header, and its key."""
+    nodes: list[Node] = []
+    key: list[Any] = []
+    stack = [root]
+    while stack:
+        node = stack.pop()
+        nodes.append(node)
+        op = node["op"]
+        key.append(op)
+        for name in _SCALARS[op]:
+            value = node[name]
+            if renamed and name == "name" and op in NAMING:
+                value = renamed.get(value, value)
+            key.append(tuple(value) if type(value) is list else value)
+        for name in reversed(_INLINE[op]):
+            child = node[name]
+            if type(child) is list:
+                key.append(len(child))
+                stack += reversed(child)
+            elif child is None:
+                key.append(None)
+            else:
+                stack.append(child)
+    return nodes, (root.get("site") is None, *key)
+
+
+def lines_of(definition: Node | None, renamed: dict[str, str]) -> list[Line]:
+    """`renamed` gives the names under which variables are compared."""
+    lines: list[Line] = []
+
+    def add(kind: str, node: Node, parent: Line | None, guard: Line | None) -> Line:
+        line = Line(kind, node, len(lines), parent.depth + 1 if parent else 0, guard, parent)
+        if kind in ("else", "finally"):
+            line.action = line.key = (kind,)
+        elif (
+            kind in ("do", "assign", "return") and node["value"] and node["value"]["op"] == "await"
+        ):
+            line.nodes, line.action = _spell(node["value"], renamed)
+            targets = [_spell(target, renamed) for target in node.get("targets", ())]
+            line.nodes[:0] = [each for nodes, _ in targets for each in nodes]
+            line.key = (kind, *(key for _, key in targets), line.action)
+        else:
+            line.nodes, line.key = _spell(node, renamed)
+            line.action = line.key
+        lines.append(line)
+        return line
+
+    def block(statements: Iterable[Node], header: Line | None) -> None:
+        guard = header
+        for node in statements:
+            clauses: list[tuple[str, Node, list[Node]]]
+            if node["op"] == "if":
+                clauses = [
+                    ("elif" if index else "if", branch, branch["body"])
+                    for index, branch in enumerate(node["branches"])
+                ]
+            else:
+                clauses = [(node["op"], node, node.get("body") or node.get("cases", []))]
+            clauses += [("handler", each, each["body"]) for each in node.get("handlers", ())]
+            for kind, name in (("else", "otherwise"), ("finally", "finally")):
+                clauses += [(kind, node, node[name])] if node.get(name) else []
+            if node["op"] != "case":
+                guard = header
+            for kind, clause, body in clauses:
+                guard = add(kind, clause, header, guard)
+                block(body, guard)
+
+    block([definition] if definition else [], None)
+    return lines
+
+
+def renamed_variables(old: list[Line], new: list[Line]) -> dict[str, str]:
+    """Names that left paired with names that came. Any such pairing keeps the meaning."""
+
+    def names(lines: list[Line]) -> dict[str, None]:
+        return {name: None for line in lines for name in line.variables}
+
+    before, after = names(old), names(new)
+    # Callers see the names of parameters and members.
+    public = {
+        name
+        for line in (*old, *new)
+        for name in (line.variables if _is_member(line) else line.named("param"))
+    }
+    gone = [name for name in before if name not in after and name not in public]
+    come = [name for name in after if name not in before and name not in public]
+    return dict(zip(gone, come)) if len(gone) == len(come) else {}
+
+
+def _is_member(line: Line) -> bool:
+    return line.parent is None or line.parent.kind == "class"
