@@ -5,9 +5,9 @@ from __future__ import annotations
 import builtins
 import functools
 import getpass
+import logging
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, get_args, overload
 
 from perdure.records import State, Status
@@ -15,16 +15,26 @@ from perdure.run import Run, message_letter, status_of
 from perdure_core.errors import Conflict, ContractError, RunFinished, RunNotFound, UsageError
 from perdure_core.flows import Flow, Invocation
 from perdure_core.ir.plan import Plan
-from perdure_core.values.as_json import fingerprint
 from perdure_runtime.catalog import Catalog, OpenPlan
+from perdure_runtime.evolution.deploying import existing_head, short_id
+from perdure_runtime.evolution.routing import Route, route_of
 from perdure_runtime.machine import events
 from perdure_runtime.machine.standing import FINISHED
-from perdure_runtime.starting import check_id, check_same_start
-from perdure_runtime.store import plans, runs
+from perdure_runtime.starting import (
+    Prepared,
+    check_id,
+    check_same_start,
+    prepare_call,
+    prepare_input,
+)
+from perdure_runtime.store import heads, plans, rollouts, runs
 from perdure_runtime.store.sqlite import Database
 from perdure_runtime.store.store import Store
 
 R = TypeVar("R")
+
+_log = logging.getLogger("perdure")
+_UNDEPLOYED = Route()
 
 Location = str | os.PathLike[str]
 Target = str | Flow[..., Any] | Plan
@@ -39,15 +49,6 @@ class StartOptions(TypedDict, total=False):
     if_running: IfRunning
     if_finished: IfFinished
     signal: Signal | None
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """A start whose input has been checked. No store has been touched yet."""
-
-    plan: OpenPlan
-    args: bytes
-    given: bytes | None = None
 
 
 class AsyncClient:
@@ -65,6 +66,8 @@ class AsyncClient:
         self._keys: dict[OpenPlan, int] = {}
         #: The Plans that this client has already made, or found to be, what a start by name uses.
         self._heads: set[int] = set()
+        self._routes: dict[str, Route] = {}
+        self._warned: set[str] = set()
 
     async def __aenter__(self) -> Self:
         self._opened = self._store
@@ -129,13 +132,28 @@ class AsyncClient:
         if id is not None:
             check_id(id, "a Run's id")
         prepared = flow if isinstance(flow, Prepared) else await self._prepare(flow, input)
-        letter = signal and message_letter(prepared.plan, "signal", self.actor, *signal)
-        plan_key = self._keys.get(prepared.plan) or await self._save(prepared.plan)
         name, seed = prepared.plan.plan.entry, self._new_seed()
         run_id = id or f"{name}-{self._new_seed()[:8].hex()}"
-        new = runs.NewRun(run_id, name, plan_key, prepared.args, seed, self.actor, prepared.given)
         while True:
-            row, is_new = await self._create_unless_there(new, if_running, if_finished, letter)
+            route = self._routes.get(name, _UNDEPLOYED)
+            try:
+                placed, build, arm = self._place(prepared, route, run_id)
+                letter = signal and message_letter(placed.plan, "signal", self.actor, *signal)
+            except (ContractError, UsageError):
+                if route.head is None or await self._read_route(name) == route:
+                    raise
+                continue  # it was a former head that refused the input
+            key = self._keys.get(placed.plan, 0)
+            new = runs.NewRun(
+                run_id, name, key, placed.args, seed, self.actor, placed.given, build=build, arm=arm
+            )
+            found = await self._create_unless_there(
+                new, placed, route, if_running, if_finished, letter
+            )
+            if found is None:
+                await self._read_route(name)
+                continue
+            row, is_new = found
             run: Run[Any] = Run(self, row)
             if is_new:
                 return run
@@ -143,7 +161,7 @@ class AsyncClient:
                 raise Conflict(
                     f"Run {run_id!r} has not finished; use another id, or if_running='join'"
                 )
-            await check_same_start(self._store, self._catalog, row, new)
+            await check_same_start(self._store, self._catalog, row, new, placed.plan)
             try:
                 if signal is not None:
                     await run.signal(
@@ -199,17 +217,9 @@ class AsyncClient:
                     f"{flow.flow.name}(...) already has its input; pass the id as id=..."
                 )
             plan = self._by_source.get(flow.flow) or self._open_source(flow.flow)
-            entry = plan.flow(plan.plan.entry)
-            try:
-                arguments = entry.parameters.bind(flow.args, flow.kwargs)
-            except TypeError as error:
-                raise ContractError(entry.input.boundary, "", str(error)) from None
-            entry.input.check(arguments)
-            return Prepared(plan, plan.codec.encode(arguments))
+            return prepare_call(plan, flow.args, flow.kwargs)
         plan = await self._open_named(flow) if isinstance(flow, str) else self._open_source(flow)
-        input = {} if input is None else dict(input) if isinstance(input, Mapping) else input
-        arguments = plan.read(plan.flow(plan.plan.entry).input, input)
-        return Prepared(plan, plan.codec.encode(arguments), fingerprint(input))
+        return prepare_input(plan, input)
 
     def _open_source(self, source: Flow[..., Any] | Plan) -> OpenPlan:
         if not isinstance(source, Flow | Plan):
@@ -232,57 +242,104 @@ class AsyncClient:
         return OpenPlan(found.plan, self._catalog, found.classes)
 
     async def _open_named(self, name: str) -> OpenPlan:
-        heads = await self._store.read(plans.heads)
-        if name not in heads:
-            known = f"it has {', '.join(heads)}" if heads else "start a worker for it first"
-            raise UsageError(f"{self._store.label} has no flow {name!r}; {known}")
-        plan = self._catalog.open(self._store, heads[name])
-        self._keys[plan] = heads[name]
-        self._heads.add(heads[name])
+        key = (await self._store.read(lambda db: existing_head(db, name))).release.plan
+        self._heads.add(key)
+        return self._open_stored(key)
+
+    def _open_stored(self, key: int) -> OpenPlan:
+        plan = self._catalog.open(self._store, key)
+        self._keys[plan] = key
         return plan
 
-    async def _save(self, opened: OpenPlan) -> int:
-        key = await self._store.read(lambda db: plans.find(db, opened.plan))
-        key = key or await self._store.write(lambda db: plans.save(db, opened.plan))
+    def _saved(self, opened: OpenPlan, key: int) -> None:
         self._keys[opened] = key
         self._catalog.remember(key, opened)
-        return key
+
+    async def _read_route(self, flow: str) -> Route:
+        route = self._routes[flow] = await self._store.read(lambda db: route_of(db, flow))
+        for opened in self._by_source.values():
+            problem = opened.plan.entry == flow and route.head and self._differs(opened, route)
+            if problem and problem not in self._warned:
+                self._warned.add(problem)
+                _log.warning("%s", problem)
+        return route
+
+    def _differs(self, opened: OpenPlan, route: Route) -> str | None:
+        plan, releases = opened.plan, route.releases
+        if any(each.plan_id == plan.id for each in releases):
+            return None
+        return (
+            f"the code of {plan.entry} here ({short_id(plan.id)}) is not the deployed Plan"
+            f" ({short_id(releases[0].plan_id)}), which new Runs use; see `perdure diff`, and"
+            " release it with `perdure deploy` or `perdure rollout start`"
+        )
+
+    def _place(
+        self, prepared: Prepared, route: Route, run_id: str
+    ) -> tuple[Prepared, str, int | None]:
+        """The start as the Run's Plan takes it, its build, and its arm."""
+        chosen = route.choose(run_id)
+        if chosen is None or prepared.for_plan is None:
+            return prepared, "", None
+        if chosen.release.plan_id != prepared.plan.plan.id:
+            try:
+                prepared = prepared.for_plan(self._open_stored(chosen.release.plan))
+            except ContractError:
+                if chosen is route.head:
+                    raise
+                # A canary must not turn callers away, and this Run is evidence for neither arm.
+                return *self._place(prepared, Route(head=route.head), run_id)[:2], None
+        return prepared, chosen.release.pin, chosen.arm
 
     def _new_seed(self) -> bytes:
         return os.urandom(16)
 
     async def _create_unless_there(
-        self, new: runs.NewRun, if_running: str, if_finished: str, letter: runs.Letter | None
-    ) -> tuple[runs.Row, bool]:
-        def create(db: Database) -> tuple[runs.Row, Callable[[], None] | None]:
+        self,
+        new: runs.NewRun,
+        placed: Prepared,
+        route: Route,
+        if_running: str,
+        if_finished: str,
+        letter: runs.Letter | None,
+    ) -> tuple[runs.Row, bool] | None:
+        """The Run and whether it is new, or None if the route is out of date."""
+
+        def create(db: Database) -> tuple[runs.Row | None, Callable[[], None] | None]:
+            if placed.for_plan and heads.revision(db, new.flow) != route.revision:
+                return None, None
             existing = runs.by_id(db, new.id)
             if existing is not None:
-                if (
-                    (if_finished != "new")
-                    if existing.state in FINISHED
-                    else (if_running != "replace")
-                ):
+                is_live = existing.state not in FINISHED
+                if if_running != "replace" if is_live else if_finished != "new":
                     return existing, None
                 if letter is not None and runs.is_repeat(db, existing.key, letter):
                     return existing, None
-                if existing.state not in FINISHED:
-                    runs.append_to_inbox(
-                        db, existing.key, events.Cancel(0, new.actor, "replaced by a new Run", True)
-                    )
-            if new.plan not in self._heads:
-                plans.set_heads(db, {new.flow: new.plan})
-            row, then = self._insert(
-                db, new, existing.generation + 1 if existing else 0, alone=letter is None
-            )
+                if is_live:
+                    cancel = events.Cancel(0, new.actor, "replaced by a new Run", True)
+                    runs.append_to_inbox(db, existing.key, cancel)
+            stored = new if new.plan else new._replace(plan=plans.ensure(db, placed.plan.plan))
+            if route.head is None and stored.plan not in self._heads:
+                heads.offer(db, {new.flow: stored.plan})
+            if new.arm is not None:
+                rollouts.count_start(db, new.arm)
+            generation = existing.generation + 1 if existing else 0
+            row, then = self._insert(db, stored, generation, alone=letter is None)
             if letter is not None:
                 runs.post(db, row.key, letter)
             return row, then
 
-        # The worker takes the Run up even if this caller is cancelled meanwhile.
-        row, then = await self._store.write(create, after=lambda result: result[1] and result[1]())
-        if then is not None:
-            self._heads.add(new.plan)
-        return row, then is not None
+        def created(result: tuple[runs.Row | None, Callable[[], None] | None]) -> None:
+            """The worker takes the Run up even if the caller is cancelled meanwhile."""
+            row, then = result
+            if row is not None and then is not None:
+                if not new.plan:
+                    self._saved(placed.plan, row.plan)
+                self._heads.add(row.plan)
+                then()
+
+        row, then = await self._store.write(create, after=created)
+        return None if row is None else (row, then is not None)
 
     # What an engine does differently
 

@@ -14,11 +14,16 @@ from perdure.records import Status
 from perdure.run import status_of
 from perdure_core.errors import UsageError
 from perdure_core.flows import Flow
+from perdure_core.ir.plan import Plan
 from perdure_core.policies import Duration, span
 from perdure_core.steps import Step
+from perdure_runtime.builds import code_of
 from perdure_runtime.catalog import OpenPlan
+from perdure_runtime.evolution.deploying import step_changes
+from perdure_runtime.evolution.gatekeeper import Gatekeeper
+from perdure_runtime.evolution.routing import Route
 from perdure_runtime.machine.loop import SECOND
-from perdure_runtime.store import plans, runs
+from perdure_runtime.store import heads, plans, runs
 from perdure_runtime.store.sqlite import Database
 from perdure_runtime.store.store import Store
 from perdure_runtime.worker.worker import Settings, Worker
@@ -35,7 +40,7 @@ class Engine(AsyncClient):
     def __init__(
         self,
         db: Location | None = None,
-        flows: Iterable[Flow[..., Any]] = (),
+        flows: Iterable[Flow[..., Any] | Plan] = (),
         *,
         steps: Iterable[Step[..., Any]] = (),
         resources: Any = None,
@@ -49,7 +54,7 @@ class Engine(AsyncClient):
         compute_limit: Duration = Settings.compute_limit,
     ) -> None:
         super().__init__(db, actor=actor)
-        if isinstance(flows, Flow) or isinstance(steps, Step):
+        if isinstance(flows, Flow | Plan) or isinstance(steps, Step):
             raise UsageError("flows= and steps= each take a list")
         if min(max_runs, threads) < 1 or span(lease, "lease") <= 0:
             raise UsageError("max_runs, threads and lease must be above 0")
@@ -65,6 +70,7 @@ class Engine(AsyncClient):
         self._on_suspended = on_suspended
         self._hooks: set[asyncio.Task[None]] = set()
         self._working: Worker | None = None
+        self._gatekeeper: Gatekeeper | None = None
         self._only_family: int | None = None
         self._flows: dict[str, Flow[..., Any]] = {}
         listed = list(steps)
@@ -91,18 +97,53 @@ class Engine(AsyncClient):
             raise UsageError("an Engine can be opened once; make a new one")
         self._opened = self._open_store()
         try:
-            heads = {opened.plan.entry: await self._save(opened) for opened in self._served}
-            await self._store.write(lambda db: plans.set_heads(db, heads))
-            self._heads.update(heads.values())
-            worker = Worker(self._store, self._catalog, self._settings, self._resources)
-            worker.only_family = self._only_family
-            worker.on_suspended = self._suspended if self._on_suspended else None
+            await self._offer_flows()
+            worker = self._new_worker()
+            for opened in self._served:
+                await self._read_route(opened.plan.entry)
             await worker.start()
         except BaseException:
             await super().close()
             raise
         self._working = worker
+        self._gatekeeper = Gatekeeper(self._store, self._catalog)
+        self._gatekeeper.start()
         return self
+
+    async def _offer_flows(self) -> None:
+        def offer(db: Database) -> dict[OpenPlan, int]:
+            keys = {opened: plans.ensure(db, opened.plan) for opened in self._served}
+            heads.offer(db, {opened.plan.entry: key for opened, key in keys.items()})
+            return keys
+
+        for opened, key in (await self._store.write(offer)).items():
+            self._saved(opened, key)
+            self._heads.add(key)
+
+    def _new_worker(self) -> Worker:
+        worker = Worker(self._store, self._catalog, self._settings, self._resources)
+        worker.only_family = self._only_family
+        worker.on_suspended = self._suspended if self._on_suspended else None
+        return worker
+
+    def _differs(self, opened: OpenPlan, route: Route) -> str | None:
+        flow, build = opened.plan.entry, self._settings.build or self._catalog.build()
+        if all(each.pin not in ("", build) for each in route.releases):
+            wanted = " and ".join(dict.fromkeys(repr(each.pin) for each in route.releases))
+            return (
+                f"this worker is build {build!r}, and new Runs of {flow} go only to {wanted};"
+                " release its code with `perdure deploy` or `perdure rollout start`"
+            )
+        code = code_of(self._catalog.steps.values())
+        changes = [step_changes(each.steps, code) for each in route.releases]
+        if problem := super()._differs(opened, route):
+            return problem
+        if all(changes):
+            return (
+                f"{changes[0][0].message} since {flow} was deployed, and this worker runs the new"
+                " code; record it with `perdure deploy`"
+            )
+        return None
 
     async def close(self) -> None:
         """Let the steps under way finish, for up to `drain`, and hand all Runs back."""
@@ -110,6 +151,8 @@ class Engine(AsyncClient):
         try:
             if worker is not None:
                 await worker.stop()
+            if worker is not None and self._gatekeeper is not None:
+                await self._gatekeeper.stop()
             if self._hooks:
                 await asyncio.wait(self._hooks, timeout=self._settings.drain)
         finally:
@@ -134,6 +177,8 @@ class Engine(AsyncClient):
             and worker.next_due <= self._store.now() + ahead
         ):
             await asyncio.sleep(0.005)
+        if self._gatekeeper is not None:
+            await self._gatekeeper.look()
 
     @property
     def _store(self) -> Store:

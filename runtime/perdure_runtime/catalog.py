@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
-import inspect
-import linecache
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,8 +12,9 @@ from perdure_core.errors import ContractError, UsageError
 from perdure_core.ir.nodes import Node
 from perdure_core.ir.plan import Plan
 from perdure_core.policies import Retry
-from perdure_core.steps import Effect, Step
+from perdure_core.steps import Step
 from perdure_core.values.codec import HostCodec
+from perdure_runtime.builds import build_of, code_of
 from perdure_runtime.machine.frames import Halt
 from perdure_runtime.machine.library.flows import FlowRef
 from perdure_runtime.machine.program import load_program
@@ -68,16 +66,7 @@ class Catalog:
 
     def build(self) -> str:
         """A digest of the steps' source."""
-        digest = hashlib.sha256()
-        for name, step in sorted(self.steps.items()):
-            digest.update(name.encode())
-            for function in (
-                step.function,
-                getattr(step, "reconciler", None),
-                getattr(step, "undoer", None),
-            ):
-                digest.update(_source_of(function).encode(errors="replace"))
-        return digest.hexdigest()[:12]
+        return build_of(code_of(self.steps.values()))
 
     def remember(self, key: int, opened: OpenPlan) -> None:
         if len(self._by_key) >= _OPEN_PLANS:
@@ -90,14 +79,16 @@ class Catalog:
         return self._by_key[key]
 
 
-def _source_of(function: Any) -> str:
-    """By the lines that its code covers, which is far quicker than `inspect.getsource`."""
-    code = getattr(inspect.unwrap(function) if function else None, "__code__", None)
-    if code is None:
-        return ""
-    linecache.checkcache(code.co_filename)
-    last = max((end for _, end, _, _ in code.co_positions() if end), default=0)
-    return "".join(linecache.getlines(code.co_filename)[code.co_firstlineno - 1 : last])
+def unfit_to_serve(sealed: Node, offered: Node) -> str | None:
+    """Why a step, as it is now declared, cannot serve a Plan that declares it so."""
+    was, now = (bool(each["effect"] and each["effect"]["mutates"]) for each in (sealed, offered))
+    if was != now:
+        return "it has changed between a mutating effect and a step that is safe to repeat"
+    if problem := misfit(sealed["input"], offered["input"]):
+        return f"its arguments no longer fit: {problem}"
+    if problem := misfit(offered["output"], sealed["output"]):
+        return f"its result no longer fits: {problem}"
+    return None
 
 
 class OpenPlan:
@@ -133,18 +124,11 @@ class OpenPlan:
         return self._bindings[name]
 
     def _mismatch(self, step: AnyStep) -> str | None:
-        sealed = self.program.steps[step.name]
         try:
             offered = self._catalog.declaration(step)
         except UsageError as error:
             return str(error)
-        if (sealed.safety is not None) != (isinstance(step, Effect) and step.safety.mutates):
-            return "it has changed between a mutating effect and a step that is safe to repeat"
-        if problem := misfit(sealed.declaration["input"], offered["input"]):
-            return f"its arguments no longer fit: {problem}"
-        if problem := misfit(offered["output"], sealed.declaration["output"]):
-            return f"its result no longer fits: {problem}"
-        return None
+        return unfit_to_serve(self.program.steps[step.name].declaration, offered)
 
     def read(self, contract: Any, data: Any) -> Any:
         """JSON, or values that already fit, as the contract's types."""

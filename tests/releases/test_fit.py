@@ -46,7 +46,7 @@ def schema(hint):
 
 
 def accepted(hint):
-    contract = Contract("a value", schema(hint))
+    contract = Contract(schema(hint), "a value")
     for index, value in enumerate(VALUES):
         try:
             contract.check(value)

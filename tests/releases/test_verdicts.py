@@ -1,5 +1,7 @@
 """Each case edits one flow, and names the verdict and a change that must be reported."""
 
+# ruff: noqa: E501
+
 import pytest
 from support.modules import import_source
 

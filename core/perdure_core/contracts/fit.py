@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from perdure_core.contracts.plain_json import is_plain_json
 from perdure_core.contracts.shapes import LIMITS, Array, Schema
 
 #: Between steps, an instance of a class fits whatever fields that class has since gained or lost.
@@ -31,6 +32,10 @@ class _Comparison:
         pair = id(given), id(wanted)
         if not wanted.keys() - {"$defs", "x-alias"} or pair in self._assumed:
             return None
+        if is_plain_json(given) or is_plain_json(wanted):
+            # It cannot be compared, and a step's boundary checks each value in any case.
+            fits = self._crossing == "step" or given == wanted
+            return None if fits else f"the schema of {path or 'the value'} changed"
         proved = len(self._assumed)
         self._assumed[pair] = given  # which keeps its id from being used again
         found = next(filter(None, self._compare(given, wanted, path)), None)
@@ -99,7 +104,7 @@ class _Comparison:
 
 
 def followed(schema: Any, root: Schema) -> Schema:
-    while isinstance(schema, dict) and "$ref" in schema:
+    while isinstance(schema, dict) and "$ref" in schema and not is_plain_json(schema):
         schema = root["$defs"][schema["$ref"].removeprefix("#/$defs/")]
     return schema if isinstance(schema, dict) else {}
 

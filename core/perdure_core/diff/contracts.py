@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from perdure_core.contracts.fit import followed
+from perdure_core.contracts.plain_json import is_plain_json
 from perdure_core.contracts.shapes import Schema
 
 _PYTHON = {"null": "None", "boolean": "bool", "integer": "int", "number": "float", "string": "str"}
@@ -24,6 +25,9 @@ def differences(old: Schema, new: Schema) -> list[tuple[str, str]]:
         if before and after and (id(before), id(after)) in seen:
             return
         seen.add((id(before), id(after)))
+        if is_plain_json(before) or is_plain_json(after):
+            yield from [(path, "has another schema")] * (before != after)
+            return
         was, now = type_name(before, old), type_name(after, new)
         if was != now:
             yield path, f"was {was}, is now {now}"
@@ -62,6 +66,8 @@ def type_name(schema: Any, root: Schema, depth: int = 0) -> str:
     schema = followed(schema, root)
     if depth > 8:  # an alias can contain itself
         return "..."
+    if is_plain_json(schema):
+        return "JSON"
     if "x-class" in schema:
         return str(schema["x-class"])
     if "anyOf" in schema:
@@ -79,4 +85,5 @@ def type_name(schema: Any, root: Schema, depth: int = 0) -> str:
 def classes_in(contract: Schema) -> set[str]:
     """The definitions whose instances can cross this boundary."""
     described = contract.get("$defs", {}).values()
-    return {each["x-class"].partition(".")[0] for each in described if "x-class" in each}
+    names = [each.get("x-class") for each in described if isinstance(each, dict)]
+    return {name.partition(".")[0] for name in names if name}

@@ -25,12 +25,20 @@ def save(db: Database, plan: Plan) -> int:
     return key
 
 
-def set_heads(db: Database, heads: dict[str, int]) -> None:
-    db.many(
-        "INSERT INTO flows (name, plan) VALUES (?, ?)"
-        " ON CONFLICT (name) DO UPDATE SET plan = excluded.plan WHERE flows.plan <> excluded.plan",
-        heads.items(),
-    )
+def ensure(db: Database, plan: Plan) -> int:
+    return find(db, plan) or save(db, plan)
+
+
+def with_prefix(db: Database, prefix: str) -> list[int]:
+    """Two at most, which is enough to tell that a prefix is ambiguous."""
+    sql = "SELECT key FROM plans WHERE id >= ?1 AND id < ?1 || 'g' LIMIT 2"
+    return [key for (key,) in db.rows(sql, (prefix,))]
+
+
+def listed(db: Database) -> list[tuple[int, str, str, int]]:
+    """Each Plan's key, id, flow and time of creation, newest first."""
+    entry = "json_extract(CAST(ir AS TEXT), '$.entry')"
+    return db.rows(f"SELECT key, id, {entry}, created_at FROM plans ORDER BY key DESC")
 
 
 def load(db: Database, key: int) -> Plan:
@@ -46,7 +54,3 @@ def load(db: Database, key: int) -> Plan:
             f"the stored Plan {plan_id} is damaged; restore the store from a backup"
         ) from None
     return Plan.from_json(document)
-
-
-def heads(db: Database) -> dict[str, int]:
-    return dict(db.rows("SELECT name, plan FROM flows ORDER BY name"))
