@@ -8,6 +8,7 @@ Each figure is the least CPU time of the rounds. The flow runs on the machine al
 import argparse
 import asyncio
 import hashlib
+import heapq
 import json
 import platform
 import re
@@ -152,10 +153,18 @@ async def json_and_hashes():
     return max(hashlib.sha256(text.encode()).hexdigest() for text in texts)
 
 
+@flow
+async def heaps():
+    heap = []
+    for n in range(30_000):
+        heapq.heappush(heap, (n * 7919 % 10_007, n))
+    return [heapq.heappop(heap) for _ in range(30_000)][-1]
+
+
 WORKLOADS = [
     *(arithmetic, dicts, strings, classes, comprehensions, helpers, json_and_hashes),
     *(lazy_generators, sum_of_integers, sum_of_floats, set_membership, set_algebra),
-    *(small_sets, set_iteration, async_helpers),
+    *(heaps, small_sets, set_iteration, async_helpers),
 ]
 
 

@@ -140,14 +140,18 @@ def under_cpython(flow, *args, loop=None):
             loop.close()
 
 
-def under_perdure(flow, *args, restoring=True):
-    """An accident is `suspended`: CPython would go on to run `finally` blocks."""
+def under_perdure(flow, *args, restoring=True, seed=b"seed", through=bytes, logs=None):
+    """An accident is `suspended`: CPython would go on to run `finally` blocks.
+
+    Each checkpoint passes `through` a function before it is restored. `logs` collects what the
+    flow prints and logs.
+    """
     found = compiled(flow)
     plan = OpenPlan(found.plan, Catalog(), found.classes)
     program, codec, calls = plan.program, plan.codec, []
     arguments = codec.encode(plan.flow(flow.name).parameters.bind(args, {}))
     machine = Machine(program)
-    machine.apply(events.Started(0, "run", flow.name, arguments, b"seed", "test"))
+    machine.apply(events.Started(0, "run", flow.name, arguments, seed, "test"))
     event = events.Claimed(0, "build", False)
     while True:
         try:
@@ -163,13 +167,16 @@ def under_perdure(flow, *args, restoring=True):
                 ),
                 calls,
             )
+        if logs is not None:
+            logs += [command.text for command in machine.loop.commands]
+        machine.loop.commands.clear()
         if ending := machine.ending():
             if ending.state == "completed":
                 return Observation("returned", repr(codec.decode(ending.value)), calls)
             error = codec.decode(ending.value) if ending.value else asyncio.CancelledError()
             return Observation("raised", repr(told(error)), calls)
         if restoring:
-            machine = Machine.restore(program, machine.checkpoint(), [])
+            machine = Machine.restore(program, through(machine.checkpoint()), [])
         loop = machine.loop
         if not loop.operations:
             timer = loop.next_timer()

@@ -9,12 +9,14 @@ import collections
 import dis
 import enum
 import types
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from perdure_core.errors import PlanError
 from perdure_core.values.instances import attributes_of, set_attributes
 from perdure_core.values.sets import OrderedFrozenSet, OrderedSet, in_order
 from perdure_runtime.machine.frames import Frame, Halt
+from perdure_runtime.machine.loop import running_loop
 
 _MUTATORS = """
     __delitem__ __iadd__ __iand__ __imul__ __ior__ __isub__ __ixor__ __setitem__ add append
@@ -49,6 +51,27 @@ THAWED: dict[type, type] = {frozen: base for base, frozen in FROZEN.items()}
 
 def type_of(value: Any) -> type:
     return THAWED.get(type(value), type(value))
+
+
+def changeable(target: Any) -> Any:
+    """The target of an assignment to an attribute. A class cannot guard its own."""
+    if isinstance(target, type) and running_loop.get(None) is not None:
+        _refuse()
+    return target
+
+
+def set_attribute(target: Any, name: str, value: Any, /) -> None:
+    setattr(changeable(target), name, value)
+
+
+def sparing_constants(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For `heapq`, which changes a list without calling its methods."""
+    frozen = FROZEN[list]
+
+    def guarded(heap: Any, /, *args: Any) -> Any:
+        return _refuse() if type(heap) is frozen else function(heap, *args)
+
+    return guarded
 
 
 class Freezer:

@@ -30,7 +30,7 @@ from perdure_runtime.machine.code.emit import Emitter
 from perdure_runtime.machine.code.resumable import LIBRARY_CODE
 from perdure_runtime.machine.code.syntax import assign, at
 from perdure_runtime.machine.codecs import FlowCodec, StateCodec
-from perdure_runtime.machine.constants import Freezer, type_of
+from perdure_runtime.machine.constants import Freezer, changeable, type_of
 from perdure_runtime.machine.frames import PLAN_FILE, Frame, Halt
 from perdure_runtime.machine.library import attributes, table
 from perdure_runtime.machine.library.flows import FlowRef
@@ -140,11 +140,13 @@ class _Loader:
             ".module": module,
             ".absent": lambda name: Absent(name, refuse),
             ".attribute": attributes.attribute,
+            ".changeable": changeable,
             ".class_made": _class_made,
             ".iter": start_loop,
             ".set": OrderedSet,
             ".type": type_of,
         }
+        self._class_state = frozenset(_class_state(self._nodes))
         self._keys: dict[tuple[str, str], str] = {}
         self._unloaded = {self._key("ref", name): name for name in self._nodes}
         self._started: set[str] = set()
@@ -225,7 +227,7 @@ class _Loader:
         self._namespace[key] = self._program.definitions[name] = value
 
     def _evaluate(self, name: str, node: Node) -> Any:
-        emitter = Emitter(self._places, self._outside, self._native)
+        emitter = Emitter(self._places, self._outside, self._native, self._class_state)
         emitter.annotate = lambda annotation: self._annotation(emitter, annotation)
         place = self._places[id(node)]
         if node["op"] == "flow":
@@ -275,6 +277,16 @@ class _Loader:
                 return expression.value
             return ast.Constant(ast.unparse(expression))
         return expression
+
+
+def _class_state(definitions: dict[str, Node]) -> Iterator[str]:
+    outermost = (node for node in definitions.values() if node["op"] == "class")
+    classes = (node for node in walk(*outermost) if node["op"] == "class")
+    for member in (member for cls in classes for member in cls["body"]):
+        if member["op"] == "field" and member["value"]:
+            yield member["name"]
+        elif member["op"] == "assign":
+            yield from (node["name"] for node in walk(*member["targets"]) if node["op"] == "name")
 
 
 def _needed_at_once(definition: Node) -> Iterator[str]:

@@ -123,7 +123,7 @@ async def errors_of_the_library():
         lambda: b"\xff".decode(),
         lambda: base64.b64decode("a"),
         lambda: ipaddress.IPv4Address("x"),
-        lambda: struct.pack("B", 300),
+        lambda: struct.unpack("B", b""),
         lambda: pydantic.TypeAdapter(int).validate_python("x"),
     ):
         try:

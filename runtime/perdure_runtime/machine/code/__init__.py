@@ -14,6 +14,7 @@
                                      return Coroutine(body, {"a": a})
 
 `emit` makes Python syntax from the IR. `functions` finds what must be resumable. `flatten` gives
-each `await` a statement of its own, and `reentry` adds the guards that lead back to it. The names
-of the temporaries are stored in checkpoints, so they are part of the format.
+each `await` a statement of its own, and `reentry` adds the guards that lead back to it. `liveness`
+says which variables each site still needs. The names of the temporaries are stored in checkpoints,
+so they are part of the format.
 """

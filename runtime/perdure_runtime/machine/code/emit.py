@@ -8,6 +8,7 @@ from typing import Any
 
 from perdure_core.ir.literals import value_of
 from perdure_core.ir.nodes import BINARY, COMPARISONS, Node, children, walk
+from perdure_runtime.machine.code.patterns import Patterns
 from perdure_runtime.machine.code.syntax import (
     at,
     call,
@@ -58,6 +59,7 @@ class Emitter:
     """`outside(node)` gives the global name for a `ref`, `std`, `step` or `message` node.
 
     `native(name)` gives that of the standard library's own version of a name, if there is one.
+    `class_state` names the attributes that a class of the Plan gives a value.
     """
 
     def __init__(
@@ -65,10 +67,12 @@ class Emitter:
         places: dict[int, int],
         outside: Callable[[Node], str],
         native: Callable[[str], str | None],
+        class_state: frozenset[str],
     ) -> None:
         self._places = places
         self._outside = outside
         self._native = native
+        self._class_state = class_state
         self._receiver: str | None = None
         self._awaits: dict[int, bool] = {}
         self.annotate: Callable[[Node], ast.expr] = self.expression
@@ -160,7 +164,7 @@ class Emitter:
             case "match":
                 cases = [
                     ast.match_case(
-                        self._pattern(c["pattern"]),
+                        Patterns(emit, self._outside).pattern(c["pattern"]),
                         self._optional(c["guard"]),
                         filled(block(c["body"])),
                     )
@@ -242,7 +246,11 @@ class Emitter:
     def _target(self, node: Node, context: Any = ast.Store) -> Any:
         match node["op"]:
             case "attr":
-                return ast.Attribute(self.expression(node["value"]), node["name"], context())
+                owner = self.expression(node["value"])
+                may_be_class = getattr(owner, "id", "") != "self"
+                if context is not ast.Load and may_be_class and node["name"] in self._class_state:
+                    owner = call(".changeable", owner)
+                return ast.Attribute(owner, node["name"], context())
             case "index":
                 return ast.Subscript(
                     self.expression(node["value"]), self.expression(node["index"]), context()
@@ -374,40 +382,6 @@ class Emitter:
             ],
             self._keywords(node),
         )
-
-    def _pattern(self, node: Node) -> Any:
-        def each(key: str) -> list[Any]:
-            return [self._pattern(inner) for inner in node[key]]
-
-        match node["op"]:
-            case "equals":
-                value = node["value"]
-                if value["op"] == "const" and value["type"] in ("none", "bool"):
-                    return ast.MatchSingleton(value_of(value))
-                return ast.MatchValue(self._dotted(value))
-            case "sequence":
-                return ast.MatchSequence(each("patterns"))
-            case "mapping":
-                return ast.MatchMapping(
-                    list(map(self._dotted, node["keys"])), each("patterns"), node["name"]
-                )
-            case "instance":
-                return ast.MatchClass(
-                    self._dotted(node["type"]), each("patterns"), node["names"], each("named")
-                )
-            case "rest":
-                return ast.MatchStar(node["name"])
-            case "capture":
-                return ast.MatchAs(node["pattern"] and self._pattern(node["pattern"]), node["name"])
-        return ast.MatchOr(each("patterns"))
-
-    def _dotted(self, node: Node) -> ast.expr:
-        """A pattern takes a dotted name as a value, but a bare one as a capture."""
-        if node["op"] in ("ref", "std", "step"):
-            return ast.Attribute(load(".module"), self._outside(node), ast.Load())
-        if node["op"] == "attr":
-            return ast.Attribute(self._dotted(node["value"]), node["name"], ast.Load())
-        return self.expression(node)
 
 
 def _pass_halt() -> ast.stmt:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections.abc as abc
 import datetime as dt
 import functools
+import operator
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -155,3 +156,29 @@ def get_attribute(value: Any, name: str, *default: Any) -> Any:
     if name in GUARDED and hasattr(value, name):
         return attribute(value, name)
     return getattr(value, name, *default)
+
+
+def _is_plain(name: Any) -> bool:
+    parts = name.split(".") if isinstance(name, str) else ()
+    return GUARDED.isdisjoint(parts) and REFUSED_ATTRIBUTES.isdisjoint(parts)
+
+
+def attrgetter(*names: str) -> Any:
+    if all(map(_is_plain, names)):
+        return operator.attrgetter(*names)
+    return functools.partial(_get_each, names)
+
+
+def _get_each(names: tuple[str, ...], value: Any) -> Any:
+    found = tuple(functools.reduce(get_attribute, name.split("."), value) for name in names)
+    return found if len(found) > 1 else found[0]
+
+
+def methodcaller(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if _is_plain(name):
+        return operator.methodcaller(name, *args, **kwargs)
+    return functools.partial(_call_method, name, args, kwargs)
+
+
+def _call_method(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], value: Any) -> Any:
+    return get_attribute(value, name)(*args, **kwargs)

@@ -8,7 +8,7 @@ from typing import Any
 
 from perdure_core.ir.allowlist import ALLOWED, native
 from perdure_core.values import sets
-from perdure_runtime.machine import frames, loop
+from perdure_runtime.machine import constants, frames, loop
 from perdure_runtime.machine.library import (
     attributes,
     digests,
@@ -20,12 +20,13 @@ from perdure_runtime.machine.library import (
     recorded,
     scopes,
     steps,
+    supervision,
     tasks,
     waits,
 )
 
 _SAME_NAME: dict[str, list[Any]] = {
-    "asyncio": [loop, locks, tasks],
+    "asyncio": [loop, locks, tasks, supervision],
     "itertools": [iterators],
     "random": [recorded.RANDOM],
     "perdure.wait": [waits],
@@ -34,12 +35,13 @@ _REPLACED: dict[str, Any] = {
     "asyncio.as_completed": tasks.AsCompleted,
     "asyncio.get_event_loop": tasks.EventLoop,
     "asyncio.get_running_loop": tasks.EventLoop,
-    "asyncio.timeout": tasks.timeout_after,
-    "asyncio.timeout_at": tasks.Timeout,
+    "asyncio.timeout": supervision.timeout_after,
+    "asyncio.timeout_at": supervision.Timeout,
     "builtins.frozenset": sets.OrderedFrozenSet,
     "builtins.getattr": attributes.get_attribute,
     "builtins.print": recorded.print_once,
     "builtins.set": sets.OrderedSet,
+    "builtins.setattr": constants.set_attribute,
     "builtins.sum": pure.exact_sum,
     "contextlib.nullcontext": pure.NullContext,
     "contextlib.suppress": pure.Suppress,
@@ -50,12 +52,18 @@ _REPLACED: dict[str, Any] = {
         for name in ALLOWED
         if name.startswith("hashlib.") or name == "hmac.new"
     },
+    **{
+        f"heapq.{name}": constants.sparing_constants(native(f"heapq.{name}"))
+        for name in ("heapify", "heappop", "heappush", "heappushpop", "heapreplace")
+    },
     "heapq.merge": iterators.merge,
     "logging.getLogger": recorded.Logger,
     **{
         f"logging.{level}": getattr(recorded.ROOT_LOGGER, level)
         for level in ("critical", "debug", "error", "exception", "info", "log", "warning")
     },
+    "operator.attrgetter": attributes.attrgetter,
+    "operator.methodcaller": attributes.methodcaller,
     "perdure.context": recorded.context,
     "perdure.publish": waits.publish,
     "perdure.scope": scopes.Scope,
@@ -89,7 +97,7 @@ def parts() -> dict[str, Any]:
     """The machine's own classes and functions, by the names that checkpoints use."""
     modules = [frames, loop, sets, attributes, digests, flows, iterators, locks, operations, pure]
     found: dict[str, Any] = {}
-    for module in [*modules, recorded, scopes, steps, tasks, waits]:
+    for module in [*modules, recorded, scopes, steps, supervision, tasks, waits]:
         for name, thing in vars(module).items():
             if (
                 inspect.isclass(thing) or inspect.isfunction(thing)
