@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typer
 
-from perdure.cli import check, plans, runs, working
+from perdure.cli import check, plans, runs, simulate, working
 
 app = typer.Typer(
     help="Durable execution for Python.",
@@ -13,7 +13,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (check, plans, working):
+for _module in (check, plans, working, simulate):
     app.add_typer(_module.verbs)
 app.add_typer(runs.app, name="runs")
 

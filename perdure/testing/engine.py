@@ -14,7 +14,18 @@ from perdure.client import Location
 from perdure.engine import Engine
 from perdure.records import Status
 from perdure.run import Run, status_of
-from perdure.testing.script import Call, Function, Hold, Mishap, Part, ReplyLost, Role, Script
+from perdure.testing.script import (
+    Call,
+    Function,
+    Hold,
+    Mishap,
+    Part,
+    ReplyLost,
+    Role,
+    Script,
+    Which,
+    identify,
+)
 from perdure_core.errors import NotApplied, RunError, UsageError
 from perdure_core.flows import Flow
 from perdure_core.policies import Duration, span
@@ -26,8 +37,6 @@ from perdure_runtime.store.sqlite import MEMORY
 from perdure_runtime.store.store import Store, wall_clock
 from perdure_runtime.worker.worker import Worker
 
-#: A step, its name, or the function that is its reconcile or its undo.
-Which = str | Callable[..., Any]
 #: Turns of the event loop without a commit, after which nothing more is coming.
 _QUIET_TURNS = 12
 _NOTHING = object()
@@ -278,21 +287,9 @@ class TestEngine(Engine):
         return self._script.parts[self._identify(step)]
 
     def _identify(self, which: Which) -> tuple[str, Role]:
-        if isinstance(which, Step):
-            return which.name, "call"
-        for name, step in self._catalog.steps.items():
-            functions: dict[Role, Any] = {
-                "call": step.function,
-                "reconcile": getattr(step, "reconciler", None),
-                "undo": getattr(step, "undoer", None),
-            }
-            for role, function in functions.items():
-                label = name if role == "call" else f"{name}.{role}"
-                if function is not None and which in (function, label):
-                    return name, role
-        raise UsageError(
-            f"{getattr(which, '__name__', which)!r} is no step, reconcile or undo that this engine"
-            " knows; give the engine its flow first, with flows=[...] or serve(flow)"
+        # A step may be scripted before its flow has started.
+        return identify(
+            ({which.name: which} if isinstance(which, Step) else {}) | self._catalog.steps, which
         )
 
     def serve(self, *flows: Flow[..., Any]) -> None:

@@ -5,16 +5,43 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
 from perdure_core.context import context
+from perdure_core.errors import UsageError
+from perdure_core.steps import Step
 from perdure_runtime.worker.bindings import Binding, Callee
 
 Role = Literal["call", "reconcile", "undo"]
 Function = Callable[..., Any]
+#: A step, the function that is its reconcile or its undo, or a name: `charge`, `charge.undo`.
+Which = str | Function
+
+
+def functions_of(step: Step[..., Any]) -> dict[Role, Function]:
+    found: dict[Role, Any] = {
+        "call": step.function,
+        "reconcile": getattr(step, "reconciler", None),
+        "undo": getattr(step, "undoer", None),
+    }
+    return {role: function for role, function in found.items() if function is not None}
+
+
+def identify(steps: Mapping[str, Step[..., Any]], which: Which) -> tuple[str, Role]:
+    plain = which.function if isinstance(which, Step) else which
+    roles: tuple[Role, ...] = ("undo", "reconcile", "call")  # an undo may be a step as well
+    for role in roles:
+        for name, step in steps.items():
+            label = name if role == "call" else f"{name}.{role}"
+            if (function := functions_of(step).get(role)) and plain in (function, label):
+                return name, role
+    raise UsageError(
+        f"{getattr(which, '__name__', which)!r} is not one of the steps at hand, nor the reconcile"
+        f" or undo of one: {', '.join(steps) or 'there are none; name the flow in flows=[...]'}"
+    )
 
 
 class ReplyLost(ConnectionError):
