@@ -1,8 +1,9 @@
 """What does and does not change a Plan's id and its site ids."""
 
 import pytest
-from support.cases import project
+from support.cases import PRELUDE, project
 from support.cli import perdure_json
+from support.modules import import_file
 
 from perdure.compiling import compiled
 from perdure_core.ir.nodes import walk_definitions
@@ -49,6 +50,25 @@ def sites(plan):
 
 def test_the_id_is_the_same_in_any_file(plan_of):
     assert plan_of().id == plan_of(entry="other.place.shop").id == PLAN_ID
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: ("# coding: latin-1\n" + text).encode("latin-1"),
+        lambda text: text.replace("\n", "\r").encode(),
+        lambda text: text.replace("@flow", "\f\n@flow").rstrip().encode(),
+    ],
+    ids=["bom", "latin-1", "cr", "form feed"],
+)
+def test_the_id_is_the_same_however_the_file_is_saved(tmp_path, saved):
+    text = PRELUDE + SHOP.replace("approved", "approuvé")
+    ids = set()
+    for name, content in [("plain", text.encode()), ("saved", saved(text))]:
+        (tmp_path / f"{name}.py").write_bytes(content)
+        ids.add(compiled(import_file(tmp_path / f"{name}.py").main).plan.id)
+    assert len(ids) == 1
 
 
 def test_the_id_is_the_same_under_another_hash_seed(tmp_path):

@@ -108,8 +108,9 @@ def test_a_value_comes_back_with_its_types(value):
 @seeded
 @given(st.sets(keys | st.frozensets(keys) | st.tuples(keys, keys)))
 def test_a_set_is_stored_alike_in_any_order(value):
+    sorted_otherwise = sorted(value, key=repr, reverse=True)
     assert again(value) == value
-    assert Ambient().encode(value) == Ambient().encode(set(list(value)[::-1]))
+    assert Ambient().encode(value) == Ambient().encode(set(sorted_otherwise))
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,8 @@ from perdure_core.ir.literals import literal, text_of
 from perdure_core.ir.nodes import CHILD_FIELDS, FIELDS, Node, walk
 
 if TYPE_CHECKING:
-    from perdure_compiler.python.build import Builder, Unit
+    from perdure_compiler.python.build import Builder
+    from perdure_compiler.python.units import Unit
 
 #: Which arguments of these functions name an attribute.
 _BY_NAME = {
@@ -186,7 +187,17 @@ class Converter:
             return {"params": params, "body": self.block(node["body"])}
 
     def _def(self, node: Node) -> Node:
-        return self._plain(node, decorators=self.block(node["decorators"]), **self.function(node))
+        decorators = [each for each in node["decorators"] if not self._is_override(each)]
+        return self._plain(node, decorators=self.block(decorators), **self.function(node))
+
+    def _is_override(self, decorator: Node) -> bool:
+        """`typing.override` does nothing, and is missing from Python 3.11."""
+        if decorator.get("name") != "override":
+            return False
+        root = root_of(decorator)
+        live = self.unit.scope.visible().get(root.get("name", ""))
+        live = live if root is decorator else getattr(live, "override", None)
+        return getattr(live, "__module__", "") in ("typing", "typing_extensions")
 
     def _lambda(self, node: Node) -> Node:
         params = self.block(node["params"])

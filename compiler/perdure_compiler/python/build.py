@@ -10,7 +10,7 @@ from __future__ import annotations
 import inspect
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from perdure_compiler import checks
@@ -20,6 +20,7 @@ from perdure_compiler.python.bodies import Converter
 from perdure_compiler.python.names import UNKNOWN, Meaning, Names, Namespace, Std, Written
 from perdure_compiler.python.scopes import Project, Scope
 from perdure_compiler.python.sources import Source
+from perdure_compiler.python.units import Unit
 from perdure_core.contracts.derive import NameClass, contracts_of, declaration_of
 from perdure_core.errors import PlanError, UsageError
 from perdure_core.flows import Flow
@@ -43,25 +44,6 @@ class Compiled:
     #: What each definition is in this process.
     originals: dict[str, Any]
     warnings: list[Diagnostic]
-
-
-@dataclass(eq=False)
-class Unit:
-    """One definition, or one member of a class, and the way by which it was reached."""
-
-    name: str
-    scope: Scope
-    node: Node
-    live: Any
-    via: tuple[str, ...]
-    #: The key of the nearest optional unit on that way. None if the flow surely needs this one.
-    excuse: object
-    member: Node | None = None
-    index: int = 0
-    variable: str = ""
-    done: bool = False
-    members: dict[int, Node] = field(default_factory=dict)
-    owner: Unit | None = None
 
 
 def compile_flow(flow: Flow[..., Any]) -> Compiled:
@@ -145,7 +127,7 @@ class Builder:
         )
         if any(diagnostic.severity == "error" for diagnostic in found):
             raise CompileError(found)
-        homes = {name: _home(unit) for name, unit in units.items()}
+        homes = {name: unit.home for name, unit in units.items()}
         try:
             plan = seal_positioned(flow.name, self._declarations, self._definitions, homes)
         except PlanError as error:
@@ -374,9 +356,3 @@ class Builder:
             owner.members[index] = classes.absent(classes.member_names(member)[0])
         else:
             owner.members[index] = classes.convert_member(converter, owner.node, index, owner.live)
-
-
-def _home(unit: Unit) -> tuple[str, str, str]:
-    if isinstance(unit.live, type) and not unit.variable:
-        return unit.scope.source.file, unit.live.__module__, unit.live.__qualname__
-    return unit.scope.source.file, unit.scope.module_name, unit.variable or unit.node["name"]

@@ -49,7 +49,9 @@ COMMON_ATTRIBUTES = frozenset(
 }
 
 _MARKERS = {"ClassVar": "typing.ClassVar", "InitVar": "dataclasses.InitVar"}
-_ONLY_BINDS = ("staticmethod", "classmethod", "property", "cached_property", "setter", "deleter")
+_ONLY_BINDS = (
+    "cached_property classmethod deleter final override property setter staticmethod".split()
+)
 
 
 def member_names(member: Node) -> list[str]:
@@ -90,10 +92,14 @@ def _is_class_variable(field: Node, cls: type) -> bool:
 
 
 def _declared(cls: Any, member: Node) -> Declared | None:
-    """The flow or step that a `def` in a class body made."""
-    live = (
-        vars(cls).get(member["name"]) if isinstance(cls, type) and member["op"] == "def" else None
-    )
+    """The flow or step that a member is, if the class body made it."""
+    names = member_names(member)
+    is_made = member["op"] == "def" or member["op"] == "assign" and member["value"]["op"] == "call"
+    if not isinstance(cls, type) or not is_made or len(names) != 1:
+        return None
+    if member["op"] == "assign" and any(part.get("name") == "options" for part in walk(member)):
+        return None
+    live = vars(cls).get(names[0])
     live = live.__func__ if isinstance(live, staticmethod) else live
     return live if isinstance(live, Declared) else None
 
@@ -142,8 +148,7 @@ def convert_member(converter: Converter, owner: Node, index: int, cls: Any) -> N
             return head | {"body": [convert_member(converter, member, i, inner) for i in places]}
         if declared := _declared(cls, member):
             value = converter.builder.reference(Live(declared), converter.unit)
-            targets = [{"op": "name", "name": member["name"]}]
-            return {"op": "assign", "targets": targets, "value": value, "at": member["at"]}
+            return make.assign(member_names(member)[0], value) | {"at": member["at"]}
         if member["op"] == "assign" and len(member_names(member)) == len(member["targets"]):
             targets = [{"op": "name", "name": name} for name in member_names(member)]
             value = converter.convert(member["value"])

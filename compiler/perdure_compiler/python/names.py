@@ -105,8 +105,8 @@ class Names:
         binder = own[0] if len(own) == 1 else self._the_one_that_ran(name, own, live)
         if binder["op"] in ("def", "class"):
             return self._definition(holder, binder, live)
-        if isinstance(live, type) and live.__name__ == name and family_of(live) != "object":
-            return self.of_class(live)  # made by a call, such as namedtuple(...)
+        if isinstance(live, type) and _was_made_by_a_call(live, name, binder):
+            return self.of_class(live)
         if binder["op"] not in ("assign", "field"):
             return self._by_value(name, live)
         constant = Written(name, holder, binder, live)
@@ -243,6 +243,13 @@ def may_change(change: Node, receiver: Any) -> bool:
 
 def is_container(value: Any) -> bool:
     return isinstance(value, MutableSequence | MutableSet | MutableMapping)
+
+
+def _was_made_by_a_call(cls: type, name: str, binder: Node) -> bool:
+    """As `namedtuple(...)` makes one, or a function of the user's with a class inside it."""
+    is_call = binder["op"] in ("assign", "field") and binder["value"]["op"] == "call"
+    is_named_record = cls.__name__ == name and family_of(cls) != "object"
+    return is_named_record or is_call and "<locals>" in cls.__qualname__
 
 
 def _already_imported(scope: Scope, module: str) -> Any:

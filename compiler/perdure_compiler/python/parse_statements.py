@@ -2,7 +2,7 @@
 
 Beyond the IR's statements, a source tree has `import`, `global`, `field` (an annotated name),
 `class`, `type_param` and `unsupported`.
-Docstrings, `pass` and the annotations of functions leave no trace.
+Docstrings, `pass`, overloads and the annotations of functions leave no trace.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from perdure_compiler.python.parse_expressions import (
     identifier,
     unsupported,
 )
+from perdure_core.ir.literals import literal
 from perdure_core.ir.nodes import Node
 
 
@@ -139,7 +140,9 @@ class _Statements(Expressions):
                     "async": node.asynchronous is not None,
                     "params": self.parameters(node.params),
                 }
-                yield {"op": "def", **self._named_block(node), **signature}
+                function = {"op": "def", **self._named_block(node), **signature}
+                if not any(each.get("name") == "overload" for each in function["decorators"]):
+                    yield function
             case cst.ClassDef():
                 given = self.arguments([*node.bases, *node.keywords])
                 yield {
@@ -180,7 +183,14 @@ class _Statements(Expressions):
         branches = []
         node: cst.If | cst.Else | None = first
         while isinstance(node, cst.If):
-            branch = {"op": "branch", "test": self.expression(node.test), "body": self.block(node)}
+            branch: Node = {
+                "op": "branch",
+                "test": self.expression(node.test),
+                "body": self.block(node),
+            }
+            if branch["test"].get("name") == "TYPE_CHECKING":  # its imports still bind names
+                imports = [each for each in branch["body"] if each["op"] == "import"]
+                branch |= {"test": literal(False), "body": imports}
             branches.append(self.placed(branch, node.test))
             node = node.orelse
         return {"op": "if", "branches": branches, "otherwise": self.block(node)}

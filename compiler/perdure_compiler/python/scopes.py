@@ -16,6 +16,7 @@ from perdure_compiler.python import sources
 from perdure_core.declared import Declared
 from perdure_core.flows import read_source
 from perdure_core.ir.bindings import bindings_of, changes_in, own_nodes
+from perdure_core.ir.literals import value_of
 from perdure_core.ir.nodes import Node
 
 _OURS = ("perdure", "perdure_core", "perdure_compiler", "perdure_runtime")
@@ -128,7 +129,10 @@ class Project:
             named = self._defined_in(body).get(part)
             if not named:
                 return None
-            node = named[-1] if line is None else min(named, key=lambda n: _distance(n, line))
+            if line is not None:
+                node = min(named, key=lambda each: _distance(each, line))
+            else:
+                node = named[0] if len(named) == 1 else _by_members(thing, named, body)
             body = node["body"]
         assert node is not None
         return scope, node
@@ -158,6 +162,25 @@ def _line_of_class(cls: type) -> int | None:
     file = getattr(sys.modules.get(cls.__module__), "__file__", None)
     codes = [member.__code__ for member in vars(cls).values() if inspect.isfunction(member)]
     return next((code.co_firstlineno for code in codes if code.co_filename == file), None)
+
+
+def _by_members(cls: type, candidates: list[Node], block: list[Node]) -> Node:
+    """A class with no methods does not know its line, and `if` and `else` may both define it."""
+    if any(statement is candidates[-1] for statement in block):
+        return candidates[-1]
+
+    def fits(member: Node) -> bool:
+        name = member["targets"][0].get("name") if "targets" in member else member.get("name")
+        live, written = vars(cls).get(name or "", ...), member.get("value") or {"op": ""}
+        if written["op"] == "const" and isinstance(live, str | int | float):
+            return bool(live == value_of(written))
+        return live is not ... or name in inspect.get_annotations(cls)
+
+    fitting = [node for node in candidates if all(map(fits, node["body"]))]
+    if len(fitting) != 1:
+        problem = f"{cls.__name__} is defined more than once, and which one ran cannot be told"
+        raise Refusal("module-state", problem, "define it once")
+    return fitting[0]
 
 
 def _distance(node: Node, line: int) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 from perdure_core.contracts import shapes
 from perdure_core.contracts.formats import FORMATS
 from perdure_core.contracts.plain_json import PlainJson, is_plain_json
+from perdure_core.contracts.records import Instance, Record
 from perdure_core.contracts.shapes import ANY, ClassNamed, Mismatch, Schema, Shape
 from perdure_core.errors import ContractError, PlanError, describe
 
@@ -39,7 +40,7 @@ class Contract:
 
     def check_property(self, name: str, value: Any) -> None:
         """Check one argument, when the others are not known."""
-        fields = self._shape.fields if isinstance(self._shape, shapes.Record) else {}
+        fields = self._shape.fields if isinstance(self._shape, Record) else {}
         try:
             fields.get(name, ANY).check(value, set())
         except (Mismatch, RecursionError) as mismatch:
@@ -81,7 +82,7 @@ class Contract:
             family = schema["x-family"]
             content = {key: value for key, value in schema.items() if key != "x-class"}
             inner = self._build(content, family in ("model", "root"))
-            return shapes.Instance(schema["x-class"], family, inner, in_model)
+            return Instance(schema["x-class"], family, inner, in_model)
         if "anyOf" in schema:
             return shapes.Union([build(option) for option in schema["anyOf"]])
         if "allOf" in schema:
@@ -96,7 +97,7 @@ class Contract:
             leading = [build(item) for item in schema.get("prefixItems", ())]
             return shapes.Array(schema.get("x-python", "list"), leading, rest)
         if json_type == "object" and "properties" in schema:
-            return shapes.Record({n: build(s) for n, s in schema["properties"].items()}, schema)
+            return Record({n: build(s) for n, s in schema["properties"].items()}, schema)
         if json_type == "object":
             keys, values = build(schema.get("x-keys")), build(schema.get("additionalProperties"))
             return shapes.Mapping(schema.get("x-python", "dict"), keys, values)

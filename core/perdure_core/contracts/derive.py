@@ -13,6 +13,7 @@ import dataclasses
 import enum
 import functools
 import inspect
+import re
 import types
 import typing
 from collections.abc import Callable, Iterable, Iterator
@@ -61,6 +62,14 @@ _WRAPPERS = (typing.Required, typing.NotRequired, typing.Final, typing.ClassVar)
 def _is_json_scalar(value: Any) -> bool:
     """Whether RFC 8785 can hold it exactly."""
     return type(value) in _SCALARS and not (type(value) in (int, float) and not abs(value) < 2**53)
+
+
+def _is_pattern(text: Any) -> bool:
+    """pydantic's patterns are Rust's, and one that Python cannot read is left out."""
+    try:
+        return isinstance(text, str) and bool(re.compile(text))
+    except re.error:
+        return False
 
 
 class Deriver:
@@ -130,7 +139,7 @@ class Deriver:
                 return self._defined(origin, origin.__name__, lambda: self.schema(origin.__value__))
         if not isinstance(origin, type) or origin in (Any, object):
             return {}
-        return self._of_class(origin, args, bare=hint is origin or hint is tuple)
+        return self._of_class(origin, args, bare=not hasattr(hint, "__args__"))
 
     def _of_class(self, cls: Any, args: tuple[Any, ...], bare: bool) -> Schema:
         if cls in _SCALARS:
@@ -257,7 +266,7 @@ class Deriver:
             for end in ("min", "max") if sized else ():
                 if (length := getattr(item, f"{end}_length", None)) is not None:
                     schema = {**schema, f"{end}{sized}": length}
-            if sized == "Length" and isinstance(pattern := getattr(item, "pattern", None), str):
+            if sized == "Length" and _is_pattern(pattern := getattr(item, "pattern", None)):
                 schema = {**schema, "pattern": pattern}
         return schema
 
