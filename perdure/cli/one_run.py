@@ -34,7 +34,7 @@ class OneRunEngine(Engine):
         if own is None or own.state in (*FINISHED, "suspended"):
             return True
         if (
-            any(row.state in ("running", "compensating") for row in family)
+            any(row.standing.state in ("running", "compensating") for row in family)
             or not self._worker.is_idle
         ):
             return False
