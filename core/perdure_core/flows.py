@@ -19,10 +19,16 @@ R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+@functools.lru_cache(maxsize=8)
+def _one_copy(content: bytes) -> bytes:
+    """Each flow keeps its file's text, and a file may have hundreds of flows."""
+    return content
+
+
 def read_source(filename: str) -> bytes | None:
     """A module's text: from its file or, in a notebook, from the cell cache."""
     try:
-        return Path(filename).read_bytes()
+        return _one_copy(Path(filename).read_bytes())
     except OSError:
         return "".join(linecache.getlines(filename)).encode() or None
 

@@ -77,7 +77,6 @@ class Builder:
         #: Each attribute name in use, with the unit that uses it and whether it surely does.
         self._attributes: dict[str, tuple[Unit, bool]] = {}
         self._unreached: dict[str, list[Unit]] = {}
-        self._bound: dict[int, dict[str, int]] = {}
 
     def build(self, flow: Flow[..., Any]) -> None:
         try:
@@ -212,11 +211,6 @@ class Builder:
                 f"{cls.__name__} is from outside the project, so a flow holds it only as data",
             )
 
-    def bound_in(self, owner: Node) -> dict[str, int]:
-        if id(owner) not in self._bound:
-            self._bound[id(owner)] = classes.first_bindings(owner)
-        return self._bound[id(owner)]
-
     def use_attribute(self, name: str, user: Unit, surely: bool = True) -> None:
         """`*` stands for a name that is computed at run time."""
         surely = surely and name != "*" and name not in classes.COMMON_ATTRIBUTES
@@ -303,6 +297,9 @@ class Builder:
             definition = {"op": "constant", "value": constants.value(converter, constant)}
         elif node["op"] == "data" or unit.excuse == id(node) and id(node) in self._left_out:
             self._classes.append(unit.live)
+            # An enum's values would enter the Plan as data, and one may be from the environment.
+            values = {f"{unit.name}.{name}" for name in getattr(unit.live, "__members__", ())}
+            self.errors += [d for d in self._left_out.get(id(node), ()) if values & set(d.via)]
             definition = classes.as_data(outline_of(unit.live), self._base_referrer(unit))
         else:
             definition = classes.header(converter, node)
@@ -355,4 +352,4 @@ class Builder:
         if unit.excuse == id(member) and id(member) in self._left_out:
             owner.members[index] = classes.absent(classes.member_names(member)[0])
         else:
-            owner.members[index] = classes.convert_member(converter, owner.node, index, owner.live)
+            owner.members[index] = classes.convert_member(converter, owner.node, member, owner.live)

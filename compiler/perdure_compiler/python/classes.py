@@ -5,12 +5,13 @@ from __future__ import annotations
 import collections
 import datetime
 import decimal
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 from perdure_compiler.diagnostics import Refusal
 from perdure_compiler.python.bodies import Converter
-from perdure_compiler.python.names import Live
+from perdure_compiler.python.names import Live, replaced
 from perdure_compiler.python.scopes import Scope
 from perdure_core.declared import Declared
 from perdure_core.ir import make
@@ -127,13 +128,14 @@ def header(converter: Converter, node: Node) -> Node:
     }
 
 
-def convert_member(converter: Converter, owner: Node, index: int, cls: Any) -> Node:
-    outer, member = converter.class_names, owner["body"][index]
-    bound = converter.builder.bound_in(owner)
+def convert_member(converter: Converter, owner: Node, member: Node, cls: Any) -> Node:
+    outer = converter.class_names
+    bindings = converter.unit.scope.source.block(owner).bindings
     converter.class_names = frozenset(
         part["name"]
         for part in walk(member)
-        if part["op"] == "name" and bound.get(part["name"], index) < index
+        if part["op"] == "name"
+        and any(b["at"] < member["at"] for b in bindings.get(part["name"], ()))
     )
     # An override may be what makes a class concrete, or what makes it fit a protocol.
     for name in member_names(member):
@@ -144,8 +146,9 @@ def convert_member(converter: Converter, owner: Node, index: int, cls: Any) -> N
         if member["op"] == "class":
             inner = getattr(cls, member["name"], None)
             head = header(converter, member)
-            places = range(len(member["body"]))
-            return head | {"body": [convert_member(converter, member, i, inner) for i in places]}
+            return head | {
+                "body": [convert_member(converter, member, m, inner) for m in member["body"]]
+            }
         if declared := _declared(cls, member):
             value = converter.builder.reference(Live(declared), converter.unit)
             return make.assign(member_names(member)[0], value) | {"at": member["at"]}
@@ -159,10 +162,22 @@ def convert_member(converter: Converter, owner: Node, index: int, cls: Any) -> N
             )
             converter.builder.refuse(converter.unit, member, refusal)
             return absent("_")
+        if _was_replaced(cls, member, bindings):
+            converter.builder.refuse(converter.unit, member, replaced(member["name"]))
         method = converter.convert(member)
         return method | {"decorators": list(map(_without_annotation, method["decorators"]))}
     finally:
         converter.class_names = outer
+
+
+def _was_replaced(cls: Any, method: Node, bindings: dict[str, list[Node]]) -> bool:
+    """Judged only for a plain method, since decorators and libraries replace the others."""
+    name = method["name"]
+    is_plain = not method["decorators"] and not name.endswith("_") and len(bindings[name]) == 1
+    if not is_plain or not isinstance(cls, type) or name not in vars(cls):
+        return False
+    code = getattr(inspect.unwrap(vars(cls)[name]), "__code__", None)
+    return not str(getattr(code, "co_qualname", "")).endswith(f"{cls.__name__}.{name}")
 
 
 def _without_annotation(decorator: Node) -> Node:
@@ -203,23 +218,12 @@ def subclasses_beside(cls: type, scope: Scope) -> list[type]:
     return sorted({*with_methods, *descendants}, key=lambda subclass: subclass.__name__)
 
 
-def first_bindings(owner: Node) -> dict[str, int]:
-    """Each name that a class body binds, with the index of the first member that does."""
-    found: dict[str, int] = {}
-    for index, member in enumerate(owner["body"]):
-        for name in member_names(member) if member.get("value", True) is not None else ():
-            found.setdefault(name, index)
-    return found
-
-
 def _field(converter: Converter, owner: Node, member: Node, cls: Any) -> Node:
     value = member["value"] and converter.convert(member["value"])
     visible = converter.class_names
     # `date: date | None` means the type, even below a field called `date`.
-    bound = converter.builder.bound_in(owner)
-    converter.class_names = frozenset(
-        n for n in visible if owner["body"][bound[n]]["op"] != "field"
-    )
+    bindings = converter.unit.scope.source.block(owner).bindings
+    converter.class_names = frozenset(n for n in visible if bindings[n][0]["op"] != "field")
     # Only pydantic acts on annotations, so elsewhere one that cannot be compiled costs nothing.
     converter.in_annotation = True
     try:

@@ -110,7 +110,7 @@ class Names:
         if binder["op"] not in ("assign", "field"):
             return self._by_value(name, live)
         constant = Written(name, holder, binder, live)
-        for change in holder.changes.get(name, ()):
+        for change in holder.block.changes.get(name, ()):
             if may_change(change, live) and not constant.is_table_of_steps:
                 problem = f"{name} is changed on line {change['at'][0]}, so it is no constant"
                 raise Refusal("module-state", problem, NOT_A_CONSTANT)
@@ -137,7 +137,7 @@ class Names:
             return self._unbound(name, live)
         meaning = self.imported(holder, imports[-1])
         if live is not UNKNOWN and isinstance(meaning, Written | Live):
-            raise _replaced(name)
+            raise replaced(name)
         return meaning
 
     def _definition(self, holder: Scope, node: Node, live: Any) -> Meaning:
@@ -147,7 +147,7 @@ class Names:
         is_code = inspect.isfunction(live) or isinstance(live, type)
         is_own = is_code and (live.__module__, live.__name__) == (holder.module_name, name)
         if not is_own and not node["decorators"] and not _is_renamed(live, holder, name):
-            raise _replaced(name)
+            raise replaced(name)
         if is_own and holder.parent is not None:
             self.project.locate(live)  # which learns the locals that it closes over
         return Written(name, holder, node, live)
@@ -267,7 +267,7 @@ def _is_renamed(live: Any, holder: Scope, name: str) -> bool:
     return isinstance(live, type) and live.__name__ == name
 
 
-def _replaced(name: str) -> Refusal:
+def replaced(name: str) -> Refusal:
     problem = f"{name} was replaced by other code, and a Plan is made from the source"
     return Refusal("module-state", problem, "patch a step instead, or pass the value to the flow")
 
@@ -288,7 +288,7 @@ def _sets_options(scope: Scope, name: str) -> bool:
         binders = holder.bindings.get(each, [])
         if isinstance(holder.live.get(each), Declared) and all(b["op"] == "def" for b in binders):
             continue
-        for node in walk(*binders, *holder.changes.get(each, ())):
+        for node in walk(*binders, *holder.block.changes.get(each, ())):
             if node["op"] == "call" and node["function"].get("name") == "options":
                 return True
             if node["op"] == "name" and node["name"] not in seen:

@@ -15,7 +15,6 @@ from perdure_compiler.diagnostics import Refusal
 from perdure_compiler.python import sources
 from perdure_core.declared import Declared
 from perdure_core.flows import read_source
-from perdure_core.ir.bindings import bindings_of, changes_in, own_nodes
 from perdure_core.ir.literals import value_of
 from perdure_core.ir.nodes import Node
 
@@ -31,13 +30,9 @@ class Scope:
         self.source = source
         self.parent = parent
         self.live = live
-        self.body: list[Node] = node["body"] if node else source.statements
-        self.bindings = bindings_of(self.body, node["params"] if node else None)
+        self.block = source.block(node)
+        self.bindings = self.block.bindings
         self.module: Scope = parent.module if parent else self
-
-    @functools.cached_property
-    def changes(self) -> dict[str, list[Node]]:
-        return changes_in(self.body)
 
     def admits(self, values: dict[str, Any]) -> bool:
         """Whether these locals could be from the same call of this function as the known ones."""
@@ -71,7 +66,6 @@ class Project:
         self._modules: dict[int, Scope] = {}
         #: A function has a scope for each of its calls, as a factory of flows needs.
         self._calls: dict[tuple[Scope, int], list[Scope]] = {}
-        self._blocks: dict[int, dict[str, list[Node]]] = {}
 
     def include(self, function: Any, snapshot: bytes | None) -> None:
         self._packages.add(function.__module__.partition(".")[0])
@@ -121,29 +115,21 @@ class Project:
             scope = self.module(thing.__globals__, thing.__code__.co_filename)
             line = thing.__code__.co_firstlineno
         values = values | _closed_over(thing)
-        body, node = scope.body, None
+        block, node = scope.block, None
         for part in _written_name(thing).split("."):
             if part == "<locals>" and node is not None:
                 scope = self._call_of(node, scope, values)
                 continue
-            named = self._defined_in(body).get(part)
+            named = [n for n in block.bindings.get(part, ()) if n["op"] in ("def", "class")]
             if not named:
                 return None
             if line is not None:
                 node = min(named, key=lambda each: _distance(each, line))
             else:
-                node = named[0] if len(named) == 1 else _by_members(thing, named, body)
-            body = node["body"]
+                node = named[0] if len(named) == 1 else _by_members(thing, named, block.body)
+            block = scope.source.block(node)
         assert node is not None
         return scope, node
-
-    def _defined_in(self, body: list[Node]) -> dict[str, list[Node]]:
-        if id(body) not in self._blocks:
-            found = self._blocks[id(body)] = {}
-            for node in own_nodes(body):
-                if node["op"] in ("def", "class"):
-                    found.setdefault(node["name"], []).append(node)
-        return self._blocks[id(body)]
 
     def _call_of(self, function: Node, parent: Scope, values: dict[str, Any]) -> Scope:
         calls = self._calls.setdefault((parent, id(function)), [])

@@ -12,16 +12,30 @@ import os
 import threading
 import tokenize
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
 from perdure_compiler.diagnostics import CompileError, Diagnostic
+from perdure_core.ir import literals, nodes
+from perdure_core.ir.bindings import bindings_of, changes_in
 from perdure_core.ir.nodes import Node, deep_recursion
 
 MAX_SOURCE_BYTES = 5 * 2**20
 MAX_SYNTAX_DEPTH = 1000
+
+
+class Block:
+    """What is known of a block's names, worked out once for all the flows of its file."""
+
+    def __init__(self, body: list[Node], params: list[Node] | None) -> None:
+        self.body = body
+        self.bindings = bindings_of(body, params)
+
+    @functools.cached_property
+    def changes(self) -> dict[str, list[Node]]:
+        return changes_in(self.body)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +43,14 @@ class Source:
     file: str
     lines: list[str]
     statements: list[Node]
+    _blocks: dict[int, Block] = field(default_factory=dict)
+
+    def block(self, node: Node | None) -> Block:
+        """The body of a function or class, or of the module."""
+        if id(node) not in self._blocks:
+            body, params = (node["body"], node.get("params")) if node else (self.statements, None)
+            self._blocks[id(node)] = Block(body, params)
+        return self._blocks[id(node)]
 
     def diagnostic(
         self,
@@ -65,6 +87,7 @@ class Source:
 @functools.cache
 def _parser_digest() -> bytes:
     parsers = sorted(Path(__file__).parent.glob("parse_*.py"))
+    parsers += [Path(module.__file__ or "") for module in (literals, nodes)]
     return hashlib.sha256(b"".join(path.read_bytes() for path in parsers)).digest()
 
 
