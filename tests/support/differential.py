@@ -182,6 +182,7 @@ def under_perdure(flow, *args, restoring=True, seed=b"seed", through=bytes, logs
             timer = loop.next_timer()
             event = events.TimerFired(timer.when, timer.serial)
             continue
+        assert len(calls) < 10_000, "the flow does not end"
         operation = next(iter(loop.operations.values()))
         step = found.steps[operation.step]
         parameters = Parameters(step.name, program.steps[step.name].declaration["params"])

@@ -67,9 +67,18 @@ def _split_reducible(iterator: Any, codec: Any) -> tuple[Any, ...]:
 
 
 def _make_reducible(reader: Reader, parts: list[Any]) -> Any:
-    iterator = _MAKERS[parts[0]](*reader.finished(parts[1]))
-    if len(parts) > 2 and parts[2] is not None:
-        iterator.__setstate__(reader.made(parts[2]))
+    args = reader.finished(parts[1])
+    iterator = _MAKERS[parts[0]](*args)
+    if len(parts) > 2 and (position := reader.made(parts[2])) is not None:
+        # A position past the end of a list that has shrunk would be cut short, yet it may regrow.
+        source = args[0]
+        can_shrink = parts[0] in ("iter", "reversed") and type(source) in (list, bytearray)
+        missing = position + 1 - len(source) if can_shrink else 0
+        if missing > 0:
+            source.extend(bytes(missing))
+        iterator.__setstate__(position)
+        if missing > 0:
+            del source[-missing:]
     return iterator
 
 

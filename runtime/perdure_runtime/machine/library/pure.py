@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from types import MethodType
 from typing import Any
 
+from perdure_core.ir.allowlist import native
 from perdure_runtime.machine.code.resumable import resumable
 from perdure_runtime.machine.frames import pass_halt
 from perdure_runtime.machine.loop import running_loop
@@ -23,6 +24,16 @@ def exact_sum(values: Iterable[Any], /, start: Any = 0) -> Any:
         except (TypeError, OverflowError):  # they are not all numbers, or not all floats' size
             pass
     return total
+
+
+def weekday(year: int, month: int, day: int) -> int:
+    """A plain number, where Python 3.12 gives an enum."""
+    return int(native("calendar.weekday")(year, month, day))
+
+
+def monthrange(year: int, month: int) -> tuple[int, int]:
+    first, length = native("calendar.monthrange")(year, month)
+    return int(first), length
 
 
 class Suppress:

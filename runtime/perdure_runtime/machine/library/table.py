@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import inspect
 from typing import Any
 
@@ -43,6 +44,8 @@ _REPLACED: dict[str, Any] = {
     "builtins.set": sets.OrderedSet,
     "builtins.setattr": constants.set_attribute,
     "builtins.sum": pure.exact_sum,
+    "calendar.monthrange": pure.monthrange,
+    "calendar.weekday": pure.weekday,
     "contextlib.nullcontext": pure.NullContext,
     "contextlib.suppress": pure.Suppress,
     "functools.cache": pure.cache,
@@ -89,6 +92,8 @@ def std(name: str) -> Any:
     for holder in _SAME_NAME.get(home, ()):
         if hasattr(holder, attribute):
             return getattr(holder, attribute)
+    if name == "typing.TypedDict":  # pydantic refuses typing's own before 3.12
+        return importlib.import_module("typing_extensions").TypedDict
     return native(name)
 
 
