@@ -73,7 +73,6 @@ def test_an_existing_store_is_left_as_it_was(app):
     assert "already used" in refused(app, "runs", "signal", "q", "answer", "2", "--key", "k")
 
 
-@pytest.mark.xfail
 def test_a_refused_start_does_not_store_its_plan(app):
     perdure("run", "app.py:invoice", "--input", GOOD, "--id", "i", cwd=app)
     source = app / "app.py"
