@@ -47,8 +47,8 @@ class Converter:
     def __init__(self, builder: Builder, unit: Unit) -> None:
         self.builder = builder
         self.unit = unit
-        #: The function scopes that are open, innermost last.
-        self._open: list[dict[str, list[Node]]] = []
+        #: The function scopes that are open, innermost last, each with the names that it imports.
+        self._open: list[tuple[dict[str, list[Node]], set[str]]] = []
         self._functions: list[str] = []
         #: In a class body, the names that it has bound so far.
         self.class_names: frozenset[str] = frozenset()
@@ -91,18 +91,14 @@ class Converter:
         if node["op"] != "name":
             return None
         name = node["name"]
-        for bindings in reversed(self._open):
+        for bindings, imports in reversed(self._open):
+            if name in imports:
+                if any(binder["op"] != "import" for binder in bindings[name]):
+                    problem = f"{name} is both imported and assigned"
+                    raise Refusal("unsupported", problem, "use two names")
+                return [names.imported(self.unit.scope, each) for each in bindings[name]][-1]
             if name in bindings:
-                imports = [binder for binder in bindings[name] if binder["op"] == "import"]
-                if imports and len(imports) < len(bindings[name]):
-                    raise Refusal(
-                        "unsupported", f"{name} is both imported and assigned", "use two names"
-                    )
-                return (
-                    [names.imported(self.unit.scope, each) for each in imports][-1]
-                    if imports
-                    else None
-                )
+                return None
         if name == "__class__" or name in self.class_names and not self._open:
             return None
         for param in reversed(self.type_params):
@@ -172,7 +168,8 @@ class Converter:
 
     @contextmanager
     def _inside(self, bindings: dict[str, list[Node]], name: str) -> Iterator[None]:
-        self._open.append(bindings)
+        imports = {b["name"] for each in bindings.values() for b in each if b["op"] == "import"}
+        self._open.append((bindings, imports))
         self._functions.append(name)
         try:
             yield
@@ -233,7 +230,7 @@ class Converter:
         )
 
     def _nonlocal(self, node: Node) -> Node:
-        if not any(node["name"] in bindings for bindings in self._open):
+        if not any(node["name"] in bindings for bindings, _ in self._open):
             problem = f"{node['name']} belongs to a function outside the flow"
             raise Refusal("module-state", problem, _STATE_HELP)
         return self._plain(node)
