@@ -38,6 +38,9 @@ def letter(
 class View:
     """A Run with its unread letters applied, since those come before a new command."""
 
+    #: Another command got in first, and what stops the Run is no longer what the sender saw.
+    has_moved_on = False
+
     def __init__(self, run: Run[Any], plan: OpenPlan, db: Database) -> None:
         self.id, self.plan, self.actor = run.id, plan, run._client.actor
         self.state = runs.by_key(db, run._key).state
@@ -56,6 +59,10 @@ class View:
     @property
     def stuck(self) -> list[Any]:
         return list(self.loop.stuck.values()) if self.loop else []
+
+    @property
+    def obstacles(self) -> tuple[Any, ...]:
+        return (self.loop.fault, *self.loop.stuck) if self.loop else ()
 
     def operations(
         self, step: str | int | None, what: str, wanted: Callable[[Operation], bool]
@@ -101,12 +108,16 @@ async def send(
         run._client._posted(run._key)
         return await written
 
-    while (view := await run._store.read(look)) and not await stored(view.letters, decide(view)):
-        pass
+    first = view = await run._store.read(look)
+    while first and view:
+        view.has_moved_on = view.obstacles != first.obstacles
+        if await stored(view.letters, decide(view)):
+            return
+        view = await run._store.read(look)
 
 
 def resume(view: View) -> events.Resume | None:
-    if view.state != "suspended":
+    if view.state != "suspended" or view.has_moved_on:
         return None
     if view.stuck and all(isinstance(stuck, Barrier) for stuck in view.stuck):
         raise Conflict(
@@ -116,11 +127,11 @@ def resume(view: View) -> events.Resume | None:
 
 
 def compensate(view: View) -> events.Compensate | None:
-    if view.state != "suspended":
+    if view.state != "suspended" or view.has_moved_on:
         # A repeat must not be stored: it could cross an irreversible effect that nobody has seen.
         if view.loop and (view.loop.verdict or view.loop.compensating):
             return None
-        raise Conflict(f"Run {view.id!r} is {view.state}, not suspended; use cancel")
+        raise Conflict(f"Run {view.id!r} is {view.state}, with nothing to give up on; use cancel")
     for stuck in view.stuck:
         if isinstance(stuck, Operation) and stuck.doubt is not None and not can_undo_in_case(stuck):
             raise Conflict(f"{stuck.step} may have acted and cannot be undone; resolve it first")

@@ -56,7 +56,7 @@ def replay(plan: OpenPlan, db: Database, key: int) -> Replay:
     row = runs.by_key(db, key)
     try:
         return _replay_whole(plan, db, row)
-    except (Divergence, runs.Damaged) as error:
+    except (Divergence, runs.Damaged, UnstorableValue) as error:
         problem = f"it cannot be rebuilt from its first event: {error}"
     try:
         if row.state not in FINISHED:
@@ -76,8 +76,12 @@ def _replay_whole(plan: OpenPlan, db: Database, row: runs.Row) -> Replay:
     machine = Machine(plan.program)
     for count, _ in enumerate(_applied(machine, history), 1):
         if count == checkpointed:
-            stored = Machine.restore(plan.program, checkpoint, [])
-            if _state_digest(stored) != _state_digest(machine):
+            # Both go through a checkpoint, which leaves out what the flow will not read again.
+            stored, replayed = (
+                _state_digest(Machine.restore(plan.program, state, []))
+                for state in (checkpoint, machine.checkpoint())
+            )
+            if stored != replayed:
                 raise Divergence("its events lead to another state than its checkpoint holds")
     reached = standing(machine)
     if row.state in FINISHED or reached.state in FINISHED:

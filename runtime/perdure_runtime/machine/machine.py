@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 from asyncio import CancelledError
 from collections.abc import Callable, Iterator, Sequence
@@ -116,10 +117,11 @@ class Machine:
         return Ending("failed", reason, error, place_of(root._error))
 
     def _told(self, error: BaseException) -> tuple[str, bytes]:
-        try:
-            return describe(error), self.program.codec.encode(error)
-        except (Exception, Halt):
-            return type(error).__name__, b""
+        reason, encoded = type(error).__name__, b""
+        with contextlib.suppress(Exception, Halt):
+            reason = describe(error)
+            encoded = self.program.codec.encode(error)
+        return reason, encoded
 
     def _adopt(self, loop: Loop) -> None:
         self.loop = loop
