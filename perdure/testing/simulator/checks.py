@@ -127,7 +127,9 @@ class Checks:
             return None
         # After a slow or failed commit, the live Run may be ahead of the store.
         is_level = live._journal.seq == run.seq and not live._journal.unsaved
-        if is_level and _state_of(restored) != _state_of(live.machine):
+        if is_level and _state_of(restored) != (
+            _state_of(live.machine) if stored.tail else stored.checkpoint
+        ):
             self._violated("restore", f"{run.row.id} is not the same when restored from the store")
         return restored
 
@@ -193,7 +195,8 @@ class Checks:
             self._violated("lost", f"{step} was applied, and {run.row.id} ended without knowing")
         elif not (is_completed or key in run.final or step in setup.may_stay):
             safety = self._program.steps[step].safety or {}
-            fix = f"; add @{step}.undo, stage it, or declare it irreversible" * (not safety["undo"])
+            fix = f"; add @{step}.undo, stage it, declare it irreversible, or pass --may-stay {step}"
+            fix *= not safety["undo"]
             if not safety["irreversible"]:
                 end = f"{run.row.id} ended as {run.row.state} ({run.row.standing.reason})"
                 self._violated("not_undone", f"{step} stays applied, though {end}{fix}")

@@ -13,7 +13,7 @@ from perdure.testing.simulator.setup import Setup
 from perdure_core.errors import Conflict, ContractError, RunError, RunFinished, UsageError
 from perdure_runtime.machine.library.operations import Operation
 from perdure_runtime.machine.loop import SECOND
-from perdure_runtime.machine.standing import Wait
+from perdure_runtime.machine.standing import FINISHED, Wait
 from perdure_runtime.store import runs
 
 if TYPE_CHECKING:
@@ -87,6 +87,8 @@ class People:
             await asyncio.sleep(left + scenario.timing.uniform(-0.005, 0.005))
         else:
             await asyncio.sleep(min(left / 2, scenario.timing.choice((0.01, 1, 60, 3600))))
+        if scenario.checks.followed[row.key].row.state in FINISHED:
+            return
         value = self._message(wait)
         self._messages_sent += 1
         key = f"message-{self._messages_sent}"
