@@ -68,9 +68,9 @@ class _WatchedStore(Store):
         if run in self.verdicts:
             raise self.verdicts[run]
 
-    def fail_waiters(self, error_for: Callable[[int], Exception]) -> None:
-        for run in set(self.awaited):
-            self.verdicts[run] = error_for(run)
+    def fail_waiters(self, verdicts: dict[int, Exception]) -> None:
+        self.verdicts |= verdicts
+        for run in verdicts:
             self.announce(run)
 
 
@@ -112,7 +112,6 @@ class TestEngine(Engine):
 
     async def __aenter__(self) -> Self:
         await super().__aenter__()
-        self._follow_script(self._worker)
         self._skipper = asyncio.create_task(self._skip_for_waiters())
         return self
 
@@ -122,7 +121,8 @@ class TestEngine(Engine):
             await asyncio.wait([self._skipper])
         await super().close()
 
-    def _follow_script(self, worker: Worker) -> None:
+    def _new_worker(self) -> Worker:
+        worker = super()._new_worker()
         bind = worker.binding
 
         def binding(plan: Any, need: Any) -> Any:
@@ -132,6 +132,7 @@ class TestEngine(Engine):
             return self._script.applied_to(found, need.step, need.role == "undo")
 
         worker.binding = binding  # type: ignore[method-assign]
+        return worker
 
     # Time
 
@@ -211,10 +212,10 @@ class TestEngine(Engine):
             store.someone_waits.clear()
             try:
                 problem = await self._skip_while_awaited()
+                verdicts = {run: self._stuck(run, problem) for run in store.awaited}
             except Exception as error:  # such as a signal that came too late
-                store.fail_waiters(lambda _, error=error: error)  # type: ignore[misc]
-            else:
-                store.fail_waiters(lambda run, problem=problem: self._stuck(run, problem))  # type: ignore[misc]
+                verdicts = dict.fromkeys(store.awaited, error)
+            store.fail_waiters(verdicts)
 
     async def _skip_while_awaited(self) -> str:
         """Returns when nobody waits, or with the reason why waiting is of no use."""
@@ -237,7 +238,7 @@ class TestEngine(Engine):
                 return "a step is on hold" if self._script.held else "no timer is set"
             await asyncio.sleep(0.005)
 
-    def _stuck(self, run: int, problem: str) -> RunStuck:
+    def _stuck(self, run: int, problem: str) -> Exception:
         row = self._store.read_now(lambda db: runs.by_key(db, run))
         status = status_of(row, self._plan(row))
         reason = f"{status.reason or status.state}, and {problem}"
@@ -311,8 +312,6 @@ class TestEngine(Engine):
                     attempt.abort()
                 old.active.clear()
             await old.stop()
-            new = Worker(self._store, self._catalog, self._settings, self._resources)
-            new.on_suspended = old.on_suspended
-            self._follow_script(new)
+            new = self._new_worker()
             await new.start()
             self._working = new

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import AsyncIterator
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -15,6 +17,13 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers", "perdure(**options): the arguments of the TestEngine in `perdure_engine`"
     )
+    # Importing it before pytest does would make pytest warn.
+    if pytest_asyncio := sys.modules.get("pytest_asyncio"):
+        fixtures = ModuleType("perdure_asyncio_fixtures")
+        vars(fixtures)["_perdure_under_asyncio"] = pytest_asyncio.fixture(
+            _engine, name="_perdure_under_asyncio"
+        )
+        config.pluginmanager.register(fixtures)
 
 
 async def _engine(request: pytest.FixtureRequest) -> AsyncIterator[TestEngine]:
@@ -31,14 +40,6 @@ async def _engine(request: pytest.FixtureRequest) -> AsyncIterator[TestEngine]:
 async def _perdure_under_anyio(request: pytest.FixtureRequest) -> AsyncIterator[TestEngine]:
     async for engine in _engine(request):
         yield engine
-
-
-try:
-    import pytest_asyncio
-except ImportError:
-    pass
-else:
-    _perdure_under_asyncio = pytest_asyncio.fixture(_engine, name="_perdure_under_asyncio")
 
 
 @pytest.fixture

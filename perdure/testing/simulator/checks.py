@@ -195,7 +195,9 @@ class Checks:
             self._violated("lost", f"{step} was applied, and {run.row.id} ended without knowing")
         elif not (is_completed or key in run.final or step in setup.may_stay):
             safety = self._program.steps[step].safety or {}
-            fix = f"; add @{step}.undo, stage it, declare it irreversible, or pass --may-stay {step}"
+            fix = (
+                f"; add @{step}.undo, stage it, declare it irreversible, or pass --may-stay {step}"
+            )
             fix *= not safety["undo"]
             if not safety["irreversible"]:
                 end = f"{run.row.id} ended as {run.row.state} ({run.row.standing.reason})"

@@ -7,13 +7,14 @@ import contextlib
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
-from perdure.client import AsyncClient, Prepared
+from perdure.client import AsyncClient
 from perdure.testing.simulator.cluster import SimulatedStore
-from perdure.testing.simulator.setup import Setup
+from perdure.testing.simulator.setup import Setup, drawn
 from perdure_core.errors import Conflict, ContractError, RunError, RunFinished, UsageError
 from perdure_runtime.machine.library.operations import Operation
 from perdure_runtime.machine.loop import SECOND
 from perdure_runtime.machine.standing import FINISHED, Wait
+from perdure_runtime.starting import Prepared
 from perdure_runtime.store import runs
 
 if TYPE_CHECKING:
@@ -103,7 +104,7 @@ class People:
     def _message(self, wait: Wait) -> Any:
         scenario, given = self._scenario, self._scenario.setup.options.messages
         if wait.name in given:
-            return given[wait.name]() if callable(given[wait.name]) else given[wait.name]
+            return drawn(given[wait.name], f"the message {wait.name!r}")
         contract = scenario.choices.choice(scenario.setup.contracts_of(wait.kind, wait.name))
         return scenario.made_up(contract, f"give the message {wait.name!r} a value")
 

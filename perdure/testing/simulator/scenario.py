@@ -12,7 +12,7 @@ from perdure.testing.simulator.faults import Faults
 from perdure.testing.simulator.loop import EPOCH, Process, Scheduler, Violation
 from perdure.testing.simulator.people import People, SimulatedClient
 from perdure.testing.simulator.records import Outcome
-from perdure.testing.simulator.setup import Setup
+from perdure.testing.simulator.setup import Setup, drawn
 from perdure.testing.simulator.world import World
 from perdure_core.contracts.contract import Contract
 from perdure_core.errors import UsageError, describe
@@ -48,8 +48,7 @@ class Scenario:
         self.cluster = Cluster(self)
 
     def _input(self) -> dict[str, Any]:
-        given: Any = self.setup.options.input
-        given = given() if callable(given) else given
+        given = drawn(self.setup.options.input, "input=")
         if not hasattr(given, "keys"):
             raise UsageError("the input must be an object keyed by the flow's parameter names")
         contract, fix = self.setup.flow.input, "give it with --input or input="

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Iterable, Mapping
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from perdure.testing.simulator.faults import KINDS
 from perdure.testing.simulator.records import Outcome
 from perdure.testing.simulator.values import Values
 from perdure_core.context import context
-from perdure_core.errors import UsageError
+from perdure_core.errors import UsageError, describe
 from perdure_core.flows import Flow
 from perdure_core.ir.plan import Plan
 from perdure_core.steps import Step
@@ -35,13 +36,13 @@ class Options:
     #: The value of each signal or request, or a function that returns one.
     messages: Mapping[str, Any] = field(default_factory=dict)
     #: Each fails by raising `AssertionError` or returning False.
-    invariants: Iterable[Callable[[Outcome], Any]] = ()
+    invariants: Collection[Callable[[Outcome], Any]] = ()
     #: Called for each seed. Fakes get the result as `context().resources`.
     resources: Callable[[], Any] | None = None
     #: Effects that may stay applied when a Run does not complete.
-    may_stay: Iterable[Which] = ()
+    may_stay: Collection[Which] = ()
     #: The kinds of fault to leave out.
-    without: Iterable[str] = ()
+    without: Collection[str] = ()
     #: The steps of a Plan that comes without its source, or the file that has them.
     steps: Iterable[AnyStep] | str = ()
     workers: int = 2
@@ -50,16 +51,25 @@ class Options:
     #: A Run is cancelled once it and its children have made this many commits.
     max_commits: int = 500
 
+    def __post_init__(self) -> None:
+        for name, most in (("workers", 100), ("together", 100), ("max_commits", 10**6)):
+            if type(getattr(self, name)) is not int or not 1 <= getattr(self, name) <= most:
+                raise UsageError(f"{name} must be a whole number from 1 to {most:,}")
+        for name in ("fakes", "messages"):
+            if not isinstance(getattr(self, name), Mapping):
+                raise UsageError(f"{name}= takes a dict")
+        for name in ("invariants", "may_stay", "without"):
+            listed = getattr(self, name)
+            if isinstance(listed, str) or not isinstance(listed, Collection):
+                raise UsageError(f"{name}= takes a list")
+        if any(map(inspect.iscoroutinefunction, self.invariants)):
+            raise UsageError("an invariant must be a plain function, not an `async def`")
+        if unknown := sorted(set(self.without) - KINDS.keys()):
+            raise UsageError(f"{unknown[0]!r} is no kind of fault; choose from {', '.join(KINDS)}")
+
 
 class Setup:
     def __init__(self, source: Flow[..., Any] | Plan, options: Options) -> None:
-        for name in ("workers", "together", "max_commits"):
-            if type(getattr(options, name)) is not int or getattr(options, name) < 1:
-                raise UsageError(f"{name} must be a whole number, 1 or more")
-        if max(options.workers, options.together) > 100:
-            raise UsageError("workers and together can be 100 at most")
-        if unknown := sorted(set(options.without) - KINDS.keys()):
-            raise UsageError(f"{unknown[0]!r} is no kind of fault; choose from {', '.join(KINDS)}")
         self.options = options
         self.invariants = list(options.invariants)
         self.kinds = KINDS.keys() - set(options.without)
@@ -116,6 +126,14 @@ class Setup:
         if not found:
             raise UsageError(f"flow {self.flow.name} never waits for a message {name!r}")
         return found
+
+
+def drawn(given: Any, what: str) -> Any:
+    """An option's value, or what it returns if it is a function."""
+    try:
+        return given() if callable(given) else given
+    except Exception as error:
+        raise UsageError(f"the function for {what} raised {describe(error)}") from error
 
 
 def _stand_in(step: AnyStep) -> AnyStep:

@@ -10,6 +10,7 @@ import os
 import random
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -105,6 +106,9 @@ class Simulation:
         if scenario.violation is not None:
             failure = self._failure(scenario, scenario)
             raise SimulationFailed(failure) from scenario.violation.__cause__
+        # No error, since mending a flow may do away with the place of a fault.
+        if unmet := [fault for fault in faults if fault not in scenario.faults.injected]:
+            warnings.warn(f"the Run never came to {unmet}, so that was not tested", stacklevel=2)
         return scenario.outcomes()
 
     @contextlib.contextmanager

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import uuid
+from collections.abc import Sequence
 from datetime import timedelta
 from random import Random
 from typing import Any
@@ -48,6 +50,13 @@ class Values:
         if given and problem and problem.pointer[1:].partition("/")[0] in given:
             raise problem
         raise UsageError(f"no value could be made up for {problem}; {fix}")
+
+
+def _matching(pattern: str) -> Sequence[str]:
+    try:
+        return [text for text in _LIKELY_TEXT if re.search(pattern, text)] or _LIKELY_TEXT
+    except re.error:  # pydantic reads patterns in another dialect
+        return _LIKELY_TEXT
 
 
 class _Maker:
@@ -107,7 +116,9 @@ class _Maker:
 
     def _text(self, schema: Schema) -> str:
         random = self._random
-        if self._attempt and random.random() < 0.7:
+        if "pattern" in schema:
+            text = random.choice(_matching(schema["pattern"]))
+        elif self._attempt and random.random() < 0.7:
             text = random.choice(_LIKELY_TEXT)
         elif self._values.words and random.random() < 0.4:
             text = random.choice(self._values.words)

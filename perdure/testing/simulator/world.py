@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from perdure.testing.script import ReplyLost, Role
 from perdure.testing.simulator.faults import ANYWHERE
 from perdure.testing.simulator.records import Applied
+from perdure.testing.simulator.setup import drawn
 from perdure_core.context import StepContext, context, current_step
 from perdure_core.errors import ContractError, NotApplied, Rejected, UsageError, describe
 from perdure_runtime.catalog import AnyStep
@@ -52,8 +53,7 @@ class World:
         self._scenario = scenario
         self._setup = scenario.setup
         self._scheduler = scenario.scheduler
-        factory = self._setup.options.resources
-        self.resources = factory() if factory else None
+        self.resources = drawn(self._setup.options.resources, "resources=")
         self.ledger: dict[str, Applied] = {}
         #: Requests on their way, by key.
         self.under_way: Counter[str] = Counter()
