@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from perdure.client import AsyncClient
     from perdure.engine import Engine
+    from perdure.loading import load
     from perdure.records import HistoryEntry, Output, Status
     from perdure.run import Run
     from perdure.sync import Client, SyncRun
@@ -33,16 +34,17 @@ if TYPE_CHECKING:
     )
     from perdure_core.flows import Flow, Invocation, flow
     from perdure_core.intrinsics import Child, Request, publish, scope, start, wait
+    from perdure_core.ir.plan import Plan
     from perdure_core.policies import NoRetry, Retry
     from perdure_core.steps import Component, Effect, component, effect
 
 __all__ = [
     "AsyncClient", "Child", "Client", "CompileError", "Component", "Conflict", "ContractError",
     "Effect", "Engine", "Flow", "HistoryEntry", "Invocation", "NoRetry", "NotApplied", "Output",
-    "PerdureError", "PlanError", "Rejected", "Request", "Retry", "Run", "RunCancelled", "RunError",
-    "RunFailed", "RunFinished", "RunNotFound", "RunSuspended", "StalePrecondition", "Status",
-    "StepContext", "StoreError", "SyncRun", "UnstorableValue", "UsageError", "component", "context",
-    "effect", "flow", "publish", "scope", "start", "wait",
+    "PerdureError", "Plan", "PlanError", "Rejected", "Request", "Retry", "Run", "RunCancelled",
+    "RunError", "RunFailed", "RunFinished", "RunNotFound", "RunSuspended", "StalePrecondition",
+    "Status", "StepContext", "StoreError", "SyncRun", "UnstorableValue", "UsageError", "component",
+    "context", "effect", "flow", "load", "publish", "scope", "start", "wait",
 ]  # fmt: skip
 
 #: Lightest first: declaring flows, or asking the CLI for help, must not load the runtime.
@@ -52,7 +54,7 @@ _HOMES = (
         for name in ("errors", "policies", "context", "steps", "flows", "intrinsics")
     ),
     "perdure_compiler.diagnostics",
-    *(f"perdure.{name}" for name in ("records", "run", "client", "engine", "sync")),
+    *(f"perdure.{name}" for name in ("records", "run", "client", "engine", "sync", "loading")),
 )
 
 

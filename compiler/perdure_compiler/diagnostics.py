@@ -14,8 +14,8 @@ from perdure_core.errors import PerdureError
 CODES = """
     arguments contract declaration duplicate-name import-failed internals missing-await
     module-state no-source not-constant not-loadable outside-call syntax too-large types
-    unknown-name unstorable unsupported wait-type
-    no-deadline no-undo piles-up undone-handler
+    unknown-name unstorable unsupported wait-type wrong-word
+    matches-anything no-deadline no-undo piles-up undone-handler
 """.split()
 INTO_A_STEP = "move this into a @component, or into an @effect if it changes the world"
 

@@ -15,7 +15,8 @@ verbs = typer.Typer()
 @verbs.command()
 def check(
     paths: Annotated[
-        list[str], typer.Argument(metavar="PATH...", help="Python files, or folders of them.")
+        list[str],
+        typer.Argument(metavar="PATH...", help="Python or .flow files, or folders of them."),
     ],
     types: Annotated[bool, typer.Option("--types", help="Run mypy on them too.")] = False,
     as_json: options.Json = False,
@@ -25,7 +26,8 @@ def check(
         from perdure.cli.checking import files_under, problems_in, type_errors
 
         files = list(dict.fromkeys(file for path in paths for file in files_under(path)))
-        diagnostics = problems_in(files) + (type_errors(files) if types else [])
+        python = [file for file in files if file.endswith(".py")]
+        diagnostics = problems_in(files) + (type_errors(python) if types else [])
         errors = sum(each.severity == "error" for each in diagnostics)
         counts = {"file": len(files), "error": errors, "warning": len(diagnostics) - errors}
         summary = ", ".join(f"{count} {word}{'s' * (count != 1)}" for word, count in counts.items())

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
+from perdure import loading
 from perdure.cli.targets import load_module, members
 from perdure.compiling import compiled
 from perdure_compiler.diagnostics import CompileError, Diagnostic, same_name
@@ -28,15 +29,19 @@ _NOT_THE_PROJECT = ("__pycache__", "node_modules", "site-packages")
 def files_under(path: str) -> list[str]:
     """In a folder, only files that seem to declare a flow, since each one will be imported."""
     if not os.path.isdir(path):
-        if not os.path.isfile(path) or not path.endswith(".py"):
-            raise UsageError(f"{path} is not a Python file or a folder")
+        if not os.path.isfile(path) or not _is_source(path):
+            raise UsageError(f"{path} is not a Python file, a .flow file or a folder")
         return [path]
     found = []
     for folder, folders, names in os.walk(path):
         folders[:] = sorted(name for name in folders if _is_source_folder(Path(folder, name)))
-        files = (Path(folder, name) for name in sorted(names) if name.endswith(".py"))
+        files = (Path(folder, name) for name in sorted(names) if _is_source(name))
         found += [str(file) for file in files if file.is_file() and _declares_a_flow(file)]
     return found
+
+
+def _is_source(path: str) -> bool:
+    return path.endswith(".py") or loading.is_flow_file(path)
 
 
 def _is_source_folder(folder: Path) -> bool:
@@ -45,6 +50,8 @@ def _is_source_folder(folder: Path) -> bool:
 
 
 def _declares_a_flow(file: Path) -> bool:
+    if loading.is_flow_file(file.name):
+        return True
     try:
         content = file.read_bytes()
     except OSError as error:
@@ -101,6 +108,9 @@ def _holds(folder: Path, module: str) -> bool:
 def _problems(files: list[str]) -> Iterator[Diagnostic]:
     declared: dict[Declared, None] = {}
     for file in files:
+        if loading.is_flow_file(file):
+            yield from loading.problems_in(file)
+            continue
         try:
             declared |= dict.fromkeys(members(load_module(file), Declared))
         except CompileError as error:

@@ -1,4 +1,4 @@
-"""`compile` and `show`."""
+"""`compile`, `show`, `stubs` and `fmt`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from perdure.cli import options
-from perdure.cli.console import Console, verb
+from perdure.cli.console import NO, Console, verb
 from perdure_core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -21,6 +21,9 @@ verbs = typer.Typer()
 
 
 class Form(enum.StrEnum):
+    flow = "flow"
+    python = "python"
+    mermaid = "mermaid"
     json = "json"
 
 
@@ -28,11 +31,9 @@ def _plan_of(target: str, console: Console) -> Plan:
     from perdure.cli.targets import load_target
     from perdure.compiling import compiled
     from perdure_core.ir.plan import Plan
-    from perdure_runtime.machine.program import load_program
 
-    found = load_target(target)
+    found = load_target(target, lambda warning: console.remark(str(warning)))
     if isinstance(found, Plan):
-        load_program(found)
         return found
     for warning in compiled(found).warnings:
         console.remark(str(warning))
@@ -51,7 +52,7 @@ def compile_plan(
     with verb(as_json) as console:
         plan = _plan_of(target, console)
         if output is not None:
-            if output.suffix == ".py":
+            if output.suffix.lower() in (".py", ".flow"):
                 raise UsageError(f"{output} would be overwritten with JSON; name a .json file")
             try:
                 output.write_text(json.dumps(plan.to_json(), indent=1) + "\n")
@@ -63,11 +64,94 @@ def compile_plan(
 @verbs.command()
 def show(
     target: options.Target,
-    form: Annotated[Form, typer.Option("--as", help="The form to print.")] = Form.json,
+    form: Annotated[
+        Form | None, typer.Option("--as", help="The form to print; flow by default.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Print a flow's Plan."""
+    """Print a flow's Plan, to read or to keep.
+
+    Example: perdure show shop.py:checkout --as flow > checkout.flow
+    """
     with verb(True) as console:
-        document = _plan_of(target, console).to_json()
+        plan = _plan_of(target, console)
         console.as_json = as_json
-        console.answer(document, json.dumps(document, indent=2))
+        if form is Form.json or form is None and as_json:
+            console.answer(plan.to_json(), json.dumps(plan.to_json(), indent=2))
+            return
+        form = form or Form.flow
+        if "cymule" in plan.ir and form is Form.flow:
+            console.remark("note: this means what the Cymule Plan means, but has another plan_id")
+        text = _printed(plan, form)
+        console.answer({"plan_id": plan.id, "as": form.value, "text": text}, text.rstrip("\n"))
+
+
+def _printed(plan: Plan, form: Form) -> str:
+    from perdure_compiler.printers import flow, mermaid, python
+
+    if form is Form.flow:
+        return flow.FlowPrinter(plan.ir).plan()
+    return (python.as_python if form is Form.python else mermaid.as_mermaid)(plan.ir)
+
+
+@verbs.command()
+def stubs(
+    target: options.Target,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write a new file here.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write typed Python stubs for the steps of a .flow file or a Plan.
+
+    Example: perdure stubs checkout.flow -o steps.py
+    """
+    with verb(True) as console:
+        from perdure.loading import is_flow_file, read_flow_file
+        from perdure_compiler.printers.python import stubs_for
+
+        console.as_json = as_json
+        if is_flow_file(target):
+            whole = read_flow_file(target)
+            text = stubs_for(whole.definitions, whole.steps)
+        else:
+            ir = _plan_of(target, console).ir
+            text = stubs_for(ir["definitions"], ir["steps"])
+        if output is None:
+            return console.answer({"text": text}, text.rstrip("\n"))
+        try:
+            with output.open("x", encoding="utf-8") as file:
+                file.write(text)
+        except FileExistsError:
+            raise UsageError(f"{output} exists, and may hold your steps; name a new file") from None
+        except OSError as error:
+            raise UsageError(f"{output} cannot be written: {error.strerror}") from None
+        console.answer({"file": str(output), "text": text}, f"wrote {output}")
+
+
+@verbs.command()
+def fmt(
+    paths: Annotated[
+        list[str],
+        typer.Argument(metavar="PATH...", help=".flow files, folders of them, or - for stdin."),
+    ],
+    check: Annotated[
+        bool, typer.Option("--check", help="Change nothing, and exit 1 if any file would change.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Lay .flow files out in the standard way, keeping their comments."""
+    with verb(as_json) as console:
+        from perdure.cli import formatting
+
+        results = formatting.format_all(paths)
+        changed = [file for file, (_, differs) in results.items() if differs]
+        if "-" in results and not check:
+            text = results["-"][0]
+            return console.answer({"text": text}, "") if as_json else formatting.write("-", text)
+        for file in () if check else changed:
+            formatting.write(file, results[file][0])
+        lines = [f"{'would reformat' if check else 'reformatted'} {file}" for file in changed]
+        lines.append(f"{len(results) - len(changed)} of {len(results)} already formatted")
+        console.answer({"files": list(results), "changed": changed}, "\n".join(lines))
+    raise typer.Exit(NO if check and changed else 0)

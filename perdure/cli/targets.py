@@ -6,34 +6,22 @@ import importlib
 import importlib.machinery
 import importlib.util
 import os
+import re
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
+from perdure.loading import load_with_warnings, read_file
 from perdure_compiler.diagnostics import CompileError, Diagnostic
-from perdure_core.errors import PlanError, UsageError, describe
+from perdure_core.errors import UsageError, describe
 from perdure_core.flows import Flow
 from perdure_core.ir.plan import Plan
 from perdure_core.values.as_json import parse_json
 
 T = TypeVar("T")
-
-MAX_JSON_BYTES = 128 * 2**20
-
-
-def read_file(path: str, what: str) -> bytes:
-    try:
-        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
-            content = file.read(MAX_JSON_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"{what} {path} cannot be read: {error.strerror}") from None
-    if len(content) > MAX_JSON_BYTES:
-        raise UsageError(
-            f"{what} {path} is over {MAX_JSON_BYTES // 2**20} MB; pass a reference to the data"
-        )
-    return content
 
 
 def read_json(argument: str, what: str) -> Any:
@@ -121,21 +109,26 @@ def members(module: ModuleType, cls: type[T]) -> list[T]:
 
 
 def is_target(argument: str) -> bool:
-    return ":" in argument or os.sep in argument or argument.endswith((".py", ".json", ".flow"))
+    is_file = argument.lower().endswith((".py", ".json", ".flow"))
+    return is_file or ":" in argument or os.sep in argument
 
 
-def load_target(target: str) -> Flow[..., Any] | Plan:
-    if target.endswith(".json"):
-        document = parse_json(read_file(target, "the Plan"), target)
-        try:
-            return Plan.from_json(document)
-        except PlanError as error:
-            raise PlanError(f"{target}: {error}") from None
-    source, name = target, ""
-    if ":" in target and not target.endswith(".py"):
-        source, _, name = target.rpartition(":")
-    if source.endswith(".flow"):
-        raise UsageError(".flow files are not supported; write the flow in Python")
+def _split(target: str) -> tuple[str, str]:
+    """The file or module, and the flow's name if there is one."""
+    if found := re.fullmatch(r"(.*\.(?:py|flow|json))(?::(.*))?", target, re.I | re.S):
+        return found[1], found[2] or ""
+    source, colon, name = target.rpartition(":")
+    return (source, name) if colon else (target, "")
+
+
+def load_target(target: str, warn: Callable[[Diagnostic], object] = id) -> Flow[..., Any] | Plan:
+    """`warn` is told the warnings of a `.flow` file."""
+    source, name = _split(target)
+    if source.lower().endswith((".flow", ".json")):
+        plan, warnings = load_with_warnings(source, name or None)
+        for warning in warnings:
+            warn(warning)
+        return plan
     module = load_module(source)
     flows = members(module, Flow)
     chosen = [

@@ -13,6 +13,7 @@ from perdure_core.contracts.derive import record
 from perdure_core.cymule import candidate as cymule
 from perdure_core.errors import PlanError
 from perdure_core.ir import make
+from perdure_core.ir.json_schemas import PLAIN_JSON
 from perdure_core.ir.literals import literal
 from perdure_core.ir.nodes import IR_VERSION, Node
 from perdure_core.ir.plan import Plan, SourceMap
@@ -66,12 +67,11 @@ def _steps_in(region: cymule.Region) -> Iterator[cymule.Step]:
 
 
 def _contract(schema: cymule.JsonSchema) -> Node:
-    """An `$id` makes it a document of its own, read as plain JSON Schema."""
     if schema is True or schema == {}:
         return {}
     if schema is not False and schema.get("$schema", _DIALECT) != _DIALECT:
         raise PlanError(f"a contract's $schema must be {_DIALECT}")
-    return {"$id": "urn:perdure:json", **({"not": {}} if schema is False else schema)}
+    return {**PLAIN_JSON, **({"not": {}} if schema is False else schema)}
 
 
 def _signature(input: cymule.JsonSchema, output: cymule.JsonSchema) -> Node:

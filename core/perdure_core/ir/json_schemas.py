@@ -6,6 +6,9 @@ from typing import Any, NoReturn
 
 import jsonschema_rs
 
+#: An `$id` makes a schema a document of its own, which is read as plain JSON Schema.
+PLAIN_JSON = {"$id": "urn:perdure:json"}
+
 
 def _fetch_nothing(uri: str) -> NoReturn:
     raise LookupError("a contract cannot refer to anything outside itself")

@@ -1,0 +1,39 @@
+"""What belongs in a Plan: all that its flow names, in code or in a contract."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from perdure_compiler.flow.contracts import parts_of
+from perdure_core.ir.nodes import Node, walk
+
+
+def contracts_in(node: Node) -> list[Node]:
+    """Of a flow, a wait's message, or a step's declaration."""
+    return [node[key] for key in ("input", "output", "contract") if key in node]
+
+
+def reached_from(
+    roots: list[Node], definitions: dict[str, Node], steps: dict[str, Node]
+) -> tuple[set[str], set[str]]:
+    """The names of the definitions, and of the steps."""
+    reached: dict[str, set[str]] = {"ref": set(), "step": set()}
+    waiting = [use for node in walk(*roots) for use in _uses(node)]
+    while waiting:
+        kind, name = waiting.pop()
+        table = definitions if kind == "ref" else steps
+        if name in table and name not in reached[kind]:
+            reached[kind].add(name)
+            nodes = walk(table[name]) if kind == "ref" else [table[name]]
+            waiting += [use for node in nodes for use in _uses(node)]
+    return reached["ref"], reached["step"]
+
+
+def _uses(node: Node) -> Iterator[tuple[str, str]]:
+    if node.get("op") in ("ref", "step"):
+        yield node["op"], node["name"]
+    if node.get("compensated"):
+        yield "step", node["compensated"]
+    for part in parts_of(contracts_in(node)):
+        if isinstance(name := part.get("x-class"), str):
+            yield from (("ref", name), ("ref", name.partition(".")[0]))
