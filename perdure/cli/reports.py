@@ -14,6 +14,7 @@ from perdure.run import Run, status_of
 from perdure_core.errors import Conflict
 from perdure_core.values.as_json import as_json
 from perdure_runtime.catalog import OpenPlan
+from perdure_runtime.store import work
 from perdure_runtime.store.runs import Row
 
 Report = dict[str, Any]
@@ -32,6 +33,7 @@ async def summary(run: Run[Any]) -> Report:
 
 async def details(run: Run[Any]) -> Report:
     report = await summary(run) | {"input": await run.input(), "incidents": await run.incidents()}
+    report["live_workers"] = await run._store.read(work.live_workers)
     try:
         report |= {"variables": await run.variables(), "steps": await run.steps()}
     except Conflict:  # it cannot be rebuilt, as its reason says
@@ -76,6 +78,8 @@ def summary_text(report: Report, db: str) -> str:
 
 def _detail_rows(report: Report) -> list[tuple[str, str]]:
     rows = []
+    if report["state"] in ("running", "compensating") and not report["live_workers"]:
+        rows.append(("next", "no worker is up; start one with `perdure worker APP`"))
     if report["file"] and (line := linecache.getline(report["file"], report["line"]).strip()):
         rows.append(("source now", line))
     rows += [

@@ -160,6 +160,7 @@ def test_an_operator_at_the_command_line(app, client):
         return perdure_json("runs", *args, cwd=app, env={"PERDURE_ACTOR": "ana"}, **options)
 
     perdure("start", "app.py:seating", "--input", '{"row": 1}', "--id", "a", cwd=app)
+    assert "no worker is up" in perdure("runs", "show", "a", cwd=app).stdout
     for name in "bc":
         client.start("seating", {"row": 2}, id=name)
     perdure("worker", "app.py", "--until-idle", cwd=app)

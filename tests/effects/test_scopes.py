@@ -144,6 +144,45 @@ async def test_an_explicit_effect_waits_for_each_release(engine):
 
 
 @flow
+async def held_commit(mail_first: bool) -> None:
+    await pay("a")
+    if mail_first:
+        mail.stage("first")
+    wire.stage("held")
+    mail.stage("last")
+
+
+async def test_a_cancel_aborts_a_commit_that_has_released_nothing(engine):
+    run = await engine.start(held_commit(False))
+    await engine.parked(run)
+    await engine.restart()
+    await run.cancel()
+    assert (await engine.parked(run)).state == "cancelled" and acts == ["pay a", "refund a"]
+
+
+async def test_a_commit_that_has_begun_can_only_go_without_its_held_effect(engine):
+    run = await engine.start(held_commit(True))
+    await engine.parked(run)
+    await run.cancel()
+    assert (await engine.parked(run)).reason == "waiting for the release of wire"
+    await run.cancel(compensate=False)
+    await run.result()
+    assert acts == ["pay a", "mail first", "mail last"]
+
+
+async def test_a_cancel_after_the_release_is_too_late(engine):
+    hold = engine.hold(wire)
+    run = await engine.start(held_commit(False))
+    await engine.parked(run)
+    await run.release()
+    await engine.advance(0)
+    await run.cancel()
+    hold.release()
+    await run.result()
+    assert acts == ["pay a", "wire held", "mail last"]
+
+
+@flow
 async def shipping() -> None:
     await pay("before")
     await ship("it")

@@ -47,6 +47,9 @@ def cancel(loop: Loop, event: events.Cancel) -> None:
     loop.skips_undos |= not event.compensate
     if not is_repeat:
         _interrupt(loop)
+    for operation in list(loop.operations.values()) if loop.skips_undos else ():
+        if operation.phase == HELD and operation.role != "call" and not operation.opens_commit:
+            operation.drop()
     for stuck in list(loop.stuck.values()):
         if isinstance(stuck, Barrier):
             if loop.skips_undos:

@@ -252,6 +252,10 @@ def workers(db: Database) -> list[tuple[int, str, int]]:
     return db.rows("SELECT key, token, expires_at FROM workers")
 
 
+def live_workers(db: Database) -> int:
+    return int(db.value("SELECT count(*) FROM workers WHERE expires_at > ?", (db.now,)))
+
+
 def retire(db: Database, worker: int, died: bool) -> None:
     """Free a worker's Runs. Raising their epoch fences anything that it still tries to commit."""
     db.execute("DELETE FROM workers WHERE key = ?", (worker,))

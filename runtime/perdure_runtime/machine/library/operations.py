@@ -67,6 +67,8 @@ class Operation(Future):
     #: It must not be dispatched until the settle window from this moment has passed.
     after: int | None = None
     cancel_wanted = False
+    #: It is staged, and its scope's commit begins only when it is released.
+    opens_commit = False
     problem = ""
     error = b""
     timer: Timer | None = None
@@ -119,7 +121,8 @@ class Operation(Future):
     def cancel(self, msg: Any = None) -> bool:
         if self.phase in (APPLIED, CLOSED):
             return False
-        if self.role != "call" or self.is_unsettled:
+        is_withdrawable = self.role == "call" or self.opens_commit and self.phase == HELD
+        if not is_withdrawable or self.is_unsettled:
             self.cancel_wanted = True
             return False
         self._loop.commands.append(Abort(self.id))

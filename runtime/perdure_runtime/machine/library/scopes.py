@@ -10,7 +10,7 @@ from perdure_core.errors import describe
 from perdure_runtime.machine.code.resumable import resumable
 from perdure_runtime.machine.commands import Log
 from perdure_runtime.machine.frames import place_of
-from perdure_runtime.machine.library.operations import Operation, Undo
+from perdure_runtime.machine.library.operations import HELD, Operation, Undo
 from perdure_runtime.machine.library.tasks import Completions
 from perdure_runtime.machine.loop import Future, current_loop
 
@@ -73,15 +73,15 @@ class Scope:
         task.shields += 1
         if self.members or self.unheard:
             await self.join()
+        if error is None and self.staged:
+            if self.parent is not None and self.parent.speculative:
+                self.parent.staged += self.staged
+            else:
+                error = await self.commit()
+                lands = error is not None
         if error is not None:
             await self.compensate(error)
-        elif self.staged and self.parent is not None and self.parent.speculative:
-            self.parent.staged += self.staged
-        else:
-            while self.staged:
-                step, arguments = self.staged.pop(0)
-                await step.operation(loop.program, arguments, self, role="staged")
-        if error is None and self.parent is not None and not self.final:
+        elif self.parent is not None and not self.final:
             self.parent.undos += self.undos
         self.staged, self.undos = [], []
         task.shields -= 1
@@ -89,6 +89,27 @@ class Scope:
         loop.scopes.remove(self)
         if lands:
             raise error  # type: ignore[misc]
+
+    @resumable
+    async def commit(self) -> CancelledError | None:
+        """It is final from its first release. While that one is held, a cancel can still win."""
+        loop, is_first = current_loop(), True
+        task = loop.current
+        self.staged.reverse()
+        while self.staged:
+            step, arguments = self.staged.pop()
+            operation = step.operation(loop.program, arguments, self, role="staged")
+            if is_first and operation.phase == HELD:
+                operation.opens_commit = True
+                task.shields -= 1
+            try:
+                await operation
+            except CancelledError as cancelled:
+                return cancelled
+            finally:
+                task.shields += operation.opens_commit
+            is_first = False
+        return None
 
     @resumable
     async def join(self) -> None:
