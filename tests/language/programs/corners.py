@@ -212,3 +212,23 @@ async def a_list_that_shrinks_and_regrows_under_its_iterators():
     await echo(0)
     items += [5, 6, 7, 8]
     return seen, list(forwards), list(backwards)
+
+
+class Countdown:
+    def __init__(self, left):
+        self.left = left
+
+    def __aiter__(self):
+        return self
+
+    async def __anext__(self):
+        if not self.left:
+            raise StopAsyncIteration
+        self.left -= 1
+        return await echo(self.left)
+
+
+@flow
+async def an_async_iterator_by_hand():
+    numbers = aiter(Countdown(2))
+    return await anext(numbers), await anext(numbers, "default"), await anext(numbers, "default")

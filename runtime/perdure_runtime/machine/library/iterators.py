@@ -261,3 +261,17 @@ def merge(*sources: Items, key: Any = None, reverse: bool = False) -> Iterator[A
 
 def _head(source: Iterator[Any], key: Any) -> list[tuple[Any, Any, Iterator[Any]]]:
     return [(key(item) if key else item, item, source) for item in itertools.islice(source, 1)]
+
+
+def async_next(iterator: Any, /, *default: Any) -> Any:
+    """`anext`, whose own awaitable for a default only a real event loop can drive."""
+    item = anext(iterator)
+    return _or_default(item, *default) if default else item
+
+
+@resumable
+async def _or_default(item: Any, default: Any) -> Any:
+    try:
+        return await item
+    except StopAsyncIteration:
+        return default

@@ -38,6 +38,7 @@ _REPLACED: dict[str, Any] = {
     "asyncio.get_running_loop": tasks.EventLoop,
     "asyncio.timeout": supervision.timeout_after,
     "asyncio.timeout_at": supervision.Timeout,
+    "builtins.anext": iterators.async_next,
     "builtins.frozenset": sets.OrderedFrozenSet,
     "builtins.getattr": attributes.get_attribute,
     "builtins.print": recorded.print_once,
