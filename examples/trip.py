@@ -41,7 +41,7 @@ async def book_trip(trip: Trip) -> dict[str, str]:
         for kind in ("flight", "hotel", "car"):
             references[kind] = await book(kind, trip)  # perdure: ignore[no-undo]
             undos.append(lambda kind=kind: cancel(references[kind]))
-    except Rejected:
+    except BaseException:  # a refusal, or a cancel
         for undo in reversed(undos):
             await undo()
         raise
