@@ -94,11 +94,17 @@ def pending_steps(
     return found
 
 
-def history(plan: OpenPlan, rows: list[tuple[int, bytes]]) -> list[HistoryEntry]:
+def history(
+    plan: OpenPlan, recorded: list[events.Event], later: dict[str, OpenPlan]
+) -> list[HistoryEntry]:
+    """`plan` is the Run's first, and `later` has those that it migrated to."""
     entries: list[HistoryEntry] = []
     build = None
-    for event in (event for _, data in rows for event in events.decode_events(data)):
+    for event in recorded:
         fields = msgspec.structs.asdict(event)
+        if isinstance(event, events.Migrated):
+            plan = later[event.plan_id]
+            del fields["state"]
         kind = fields.pop("kind", None) or _KINDS.get(
             type(event).__name__, type(event).__name__.lower()
         )

@@ -88,6 +88,7 @@ async def send(
 ) -> None:
     """If another letter gets in between the check and the write, the check is made again."""
     draft = letter(events.Command(0, run._client.actor), content, key, precondition)
+    await run._read()
     plan = run._plan
 
     def look(db: Database) -> View | None:

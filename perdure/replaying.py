@@ -17,7 +17,7 @@ from perdure_runtime.machine.library import flows
 from perdure_runtime.machine.machine import Accident, Divergence, Machine
 from perdure_runtime.machine.standing import FINISHED, Standing, plan_frames, standing
 from perdure_runtime.starting import check_id
-from perdure_runtime.store import runs, work
+from perdure_runtime.store import lineage, runs, work
 from perdure_runtime.store.sqlite import Database
 
 if TYPE_CHECKING:
@@ -73,12 +73,12 @@ def _replay_whole(plan: OpenPlan, db: Database, row: runs.Row) -> Replay:
     if seq > len(rows):
         raise runs.Damaged(f"its commit number {len(rows) + 1} is missing")
     checkpointed = len(runs.decoded(rows[:seq])) if checkpoint else 0
-    machine = Machine(plan.program)
+    machine = lineage.machine_for(db, history, plan.program)
     for count, _ in enumerate(_applied(machine, history), 1):
         if count == checkpointed:
             # Both go through a checkpoint, which leaves out what the flow will not read again.
             stored, replayed = (
-                _state_digest(Machine.restore(plan.program, state, []))
+                _state_digest(Machine.restore(machine.program, state, []))
                 for state in (checkpoint, machine.checkpoint())
             )
             if stored != replayed:
@@ -99,6 +99,7 @@ def _result(plan: OpenPlan, end: Standing) -> bytes | str:
 
 
 async def fork(run: Run[Any], step: str | int, id: str | None, allow: Iterable[str]) -> runs.Row:
+    await run._read()
     client, plan = run._client, run._plan
     if isinstance(allow, str):
         raise UsageError("allow= takes a list of step names")
@@ -111,16 +112,18 @@ async def fork(run: Run[Any], step: str | int, id: str | None, allow: Iterable[s
     check_id(new_id, "a Run's id")
     rows = await run._store.read(lambda db: runs.history(db, run._key))
     try:
-        copied, number, published = _history_until(plan, runs.decoded(rows), run.id, step)
+        history = runs.decoded(rows)
+        machine = await run._store.read(lambda db: lineage.machine_for(db, history, plan.program))
+        copied, number, published = _history_until(machine, history, run.id, step)
     except (Divergence, runs.Damaged) as error:
         raise Conflict(
             f"Run {run.id!r} cannot be rebuilt, so it cannot be forked: {error}"
         ) from None
     given = fingerprint(["fork", run._key, number, consent])
     source = run._row
-    new = runs.NewRun(
-        new_id, source.flow, source.plan, b"", client._new_seed(), client.actor, given
-    )
+    keys = await run._store.read(lambda db: lineage.plan_keys(db, history))
+    plan_then = keys.get(machine.program.id, source.plan)
+    new = runs.NewRun(new_id, source.flow, plan_then, b"", client._new_seed(), client.actor, given)
 
     def create(db: Database) -> runs.Row:
         if (existing := runs.by_id(db, new_id)) is not None:
@@ -141,10 +144,10 @@ async def fork(run: Run[Any], step: str | int, id: str | None, allow: Iterable[s
 
 
 def _history_until(
-    plan: OpenPlan, history: list[events.Event], run_id: str, step: str | int
+    machine: Machine, history: list[events.Event], run_id: str, step: str | int
 ) -> tuple[list[events.Event], int, list[Output]]:
     """The events that lead to a step's call, its number, and the values published on the way."""
-    machine, newest = Machine(plan.program), 0
+    newest = 0
     published: list[Output] = []
     for count, _ in enumerate(_applied(machine, history), 1):
         loop = machine.loop

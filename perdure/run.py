@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import functools
 import os
 from collections.abc import AsyncIterator, Iterable
@@ -28,7 +29,7 @@ from perdure_runtime.machine.library.recorded import moment
 from perdure_runtime.machine.machine import Machine
 from perdure_runtime.machine.standing import FINISHED
 from perdure_runtime.starting import check_id, first_event
-from perdure_runtime.store import runs
+from perdure_runtime.store import lineage, runs
 from perdure_runtime.store.sqlite import Database
 
 if TYPE_CHECKING:
@@ -96,7 +97,9 @@ class Run(Generic[R]):
         return self._client._plan(self._row)
 
     async def _read(self) -> runs.Row:
-        return await self._store.read(lambda db: runs.by_key(db, self._key))
+        """Also keeps `_plan` up to date, which a migration changes."""
+        self._row = await self._store.read(lambda db: runs.by_key(db, self._key))
+        return self._row
 
     # Reading
 
@@ -141,6 +144,7 @@ class Run(Generic[R]):
         async with asyncio.timeout(None if timeout is None else span(timeout, "timeout")):
             while True:
                 row, found = await self._store.read(look)
+                self._row = row
                 if found is not None:
                     return self._plan.codec.decode(found.value)
                 # A request is kept while the Run is suspended, and may yet be answered.
@@ -171,9 +175,11 @@ class Run(Generic[R]):
         return await self._store.read(lambda db: runs.outputs(db, self._key, after, _STREAM_PAGE))
 
     async def history(self) -> list[HistoryEntry]:
-        return inspection.history(
-            self._plan, await self._store.read(lambda db: runs.history(db, self._key))
-        )
+        rows = await self._store.read(lambda db: runs.history(db, self._key))
+        history = [event for _, data in rows for event in events.decode_events(data)]
+        keys = await self._store.read(lambda db: lineage.plan_keys(db, history))
+        plans = {plan_id: self._client._open_stored(key) for plan_id, key in keys.items()}
+        return inspection.history(next(iter(plans.values()), self._plan), history, plans)
 
     async def _machine(self) -> Machine:
         plan = self._plan
@@ -204,7 +210,7 @@ class Run(Generic[R]):
 
     async def signal(self, name: str, value: Any = None, *, key: str | None = None) -> None:
         """With a `key`, it is delivered once however often it is sent."""
-        await self._post(message_letter(self._plan, "signal", self._client.actor, name, value, key))
+        await self._send("signal", name, value, key)
 
     async def request(
         self,
@@ -216,10 +222,17 @@ class Run(Generic[R]):
     ) -> Any:
         """Send a message and wait for the flow's reply. The same `key` gets the same reply."""
         key = key or os.urandom(12).hex()
-        await self._post(
-            message_letter(self._plan, "request", self._client.actor, name, value, key)
-        )
+        await self._send("request", name, value, key)
         return await self._output("reply", key, timeout)
+
+    async def _send(
+        self, kind: Literal["signal", "request"], name: str, value: Any, key: str | None
+    ) -> None:
+        while True:
+            row = await self._read()
+            letter = message_letter(self._plan, kind, self._client.actor, name, value, key)
+            with contextlib.suppress(runs.PlanChanged):
+                return await self._post(letter._replace(plan=row.plan))
 
     async def _post(self, letter: runs.Letter) -> None:
         posted = self._store.write(lambda db: runs.post(db, self._key, letter))
@@ -285,6 +298,7 @@ class Run(Generic[R]):
 
     async def replay(self) -> Replay:
         """Rebuild the Run from its first event and compare it with what is stored."""
+        await self._read()
         try:
             plan = self._plan
         except PlanError as error:

@@ -111,7 +111,7 @@ def replay(
         import dataclasses
 
         found = with_run(db, id, lambda run: run.replay())
-        proof = f"{found.events} events and {found.steps} steps lead to {found.state}"
+        proof = f"its {found.events} events lead to {found.state}"
         text = f"{found.fidelity}: {found.reason or f'{proof} ({found.digest})'}"
         console.answer(dataclasses.asdict(found), text)
     raise typer.Exit(0 if found.fidelity == "exact" else NO)

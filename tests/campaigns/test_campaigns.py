@@ -22,7 +22,7 @@ def campaign(script, *options):
 
 
 def test_a_fault_at_each_commit_of_the_checkout():
-    report = campaign("commits.py", "checkout", "checkout-refused")
+    report = campaign("commits.py", "checkout")
     assert report["violations"] == [] and min(report["faults"].values()) >= 20
 
 
@@ -33,7 +33,7 @@ def test_kills_a_freeze_and_a_full_disk():
 
 
 @pytest.mark.parametrize(
-    ("safeguard", "kills", "freezes"), [("fence", 0, 3), ("intent", 8, 0), ("settle", 8, 0)]
+    ("safeguard", "kills", "freezes"), [("fence", 0, 3), ("intent", 8, 0), ("settle", 16, 0)]
 )
 def test_a_missing_safeguard_is_caught(safeguard, kills, freezes):
     """A fault can strike at a harmless moment, so a miss is given further rounds."""

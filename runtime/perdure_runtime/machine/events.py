@@ -149,9 +149,21 @@ class Forked(Event, tag=17, frozen=True):
     consent: list[str]
 
 
+class Migrated(Event, tag=30, frozen=True):
+    """The receipt of a move to another Plan. The Run goes on from `state`, a checkpoint."""
+
+    actor: str
+    from_plan_id: str
+    plan_id: str
+    state: bytes
+    #: The new Plan's steps that lie behind the Run, and the variables that a user supplied.
+    passed: list[str]
+    supplied: list[str]
+
+
 _ANY_EVENT = (
     Started | Claimed | Sent | Done | Failed | Deferred | TimerFired | Message | ChildEnded
-    | Faulted | LateAnswer | Cancel | Resume | Compensate | Resolve | Release | Forked
+    | Faulted | LateAnswer | Cancel | Resume | Compensate | Resolve | Release | Forked | Migrated
 )  # fmt: skip
 
 encode_events = msgspec.msgpack.Encoder().encode

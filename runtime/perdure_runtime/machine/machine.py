@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 from asyncio import CancelledError
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from perdure_core.errors import UnstorableValue, describe
@@ -43,8 +43,10 @@ class Ending(NamedTuple):
 class Machine:
     loop: Loop
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, later: Mapping[str, Program] | None = None) -> None:
+        """`later` has the Plans that the Run migrates to, by id."""
         self.program = program
+        self._later = later or {}
         # A context of its own, which also gives the flow the default decimal settings.
         self._context = contextvars.Context()
 
@@ -54,18 +56,25 @@ class Machine:
     ) -> Machine:
         """Rebuild a Run in silence: what these events asked for has already been done."""
         machine = cls(program)
+        first = 0
+        for count, event in enumerate(tail, 1):
+            if type(event) is events.Migrated:  # what came before it was on another Plan
+                checkpoint, first = event.state, count
         if checkpoint is not None:
-            if checkpoint[:1] != CHECKPOINT_FORMAT:
-                raise Divergence("its checkpoint was written by a newer Perdure")
-            try:
-                loop = machine._context.run(program.state_codec.decode, checkpoint[1:])
-            except UnstorableValue as error:
-                raise Divergence(str(error)) from None
-            loop.attach(program)
-            machine._context.run(machine._adopt, loop)
-        for _ in machine.replay(tail):
+            machine._context.run(machine._load, checkpoint)
+        for _ in machine.replay(tail[first:]):
             pass
         return machine
+
+    def _load(self, checkpoint: bytes) -> None:
+        if checkpoint[:1] != CHECKPOINT_FORMAT:
+            raise Divergence("its checkpoint was written by a newer Perdure")
+        try:
+            loop = self.program.state_codec.decode(checkpoint[1:])
+        except UnstorableValue as error:
+            raise Divergence(str(error)) from None
+        loop.attach(self.program)
+        self._adopt(loop)
 
     def replay(self, tail: Sequence[events.Event]) -> Iterator[events.Event]:
         """Apply stored events, and yield each one before its commands are thrown away."""
@@ -131,6 +140,9 @@ class Machine:
         try:
             if type(event) is events.Started:
                 return self._started(event)
+            if type(event) is events.Migrated:
+                self.program = self._later[event.plan_id]
+                return self._load(event.state)
             loop = self.loop
             if event.at > loop.now:
                 loop.now = event.at

@@ -149,7 +149,10 @@ def _suspension(loop: Loop) -> Standing:
 
     if loop.fault:
         reason, place, error = loop.fault
-        mend = f"the flow stopped at its last commit; end it with {command('compensate')}"
+        mend = (
+            "the flow stopped at its last commit; move it to a fixed flow with `perdure migrate`,"
+            f" or end it with {command('compensate')}"
+        )
         return Standing("suspended", f"{reason}; {mend}", place, (), error)
     stuck = next(iter(loop.stuck.values()))
     if isinstance(stuck, Barrier):

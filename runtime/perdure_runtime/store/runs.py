@@ -21,6 +21,10 @@ class Damaged(PerdureError):
     """Some of a Run's events are missing or unreadable."""
 
 
+class PlanChanged(PerdureError):
+    """The Run migrated after a letter was checked against its Plan."""
+
+
 class Row(NamedTuple):
     key: int
     id: str
@@ -78,6 +82,8 @@ class Letter(NamedTuple):
     digest: bytes = b""
     #: The version that the sender saw, if the Run must still be at it.
     version: int | None = None
+    #: The Plan that it was checked against, if the Run must still be on it.
+    plan: int | None = None
 
 
 def by_id(db: Database, run_id: str) -> Row | None:
@@ -162,9 +168,12 @@ def is_repeat(db: Database, run: int, letter: Letter) -> bool:
 
 
 def check_open(db: Database, run: int, letter: Letter) -> None:
-    run_id, state, version = db.row("SELECT id, state, version FROM runs WHERE key = ?", (run,))
+    sql = "SELECT id, state, version, plan FROM runs WHERE key = ?"
+    run_id, state, version, plan = db.row(sql, (run,))
     if state in FINISHED:
         raise RunFinished(f"Run {run_id!r} has finished ({state}), so it takes nothing more")
+    if letter.plan not in (None, plan):
+        raise PlanChanged(f"Run {run_id!r} has just moved to another Plan; try again")
     if letter.version not in (None, version):
         raise StalePrecondition(
             f"Run {run_id!r} has changed since it was read; look at it again", str(version)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import time
 
 from perdure_core.errors import UnstorableValue
 from perdure_runtime.machine import events
@@ -33,21 +32,21 @@ class Journal:
         self._restore()
 
     def _restore(self) -> None:
-        began = time.perf_counter()
+        began = self._watchdog.stopwatch()
         try:
             self.machine = self._watchdog.call(
                 Machine.restore, self._program, self._checkpoint, self._tail, allowance=3
             )
         except Accident as accident:
             self._suspend(accident.event)
-        self._checkpoint_seconds = time.perf_counter() - began if self._checkpoint else 0.0
+        self._checkpoint_seconds = self._watchdog.stopwatch() - began if self._checkpoint else 0.0
 
     def apply(self, event: events.Event, is_stored: bool = False) -> bool:
         """False if it led to an accident. Then `machine` is a new one, which is suspended."""
         self._tail.append(event)
         if not is_stored:
             self.unsaved.append(event)
-        began = time.perf_counter()
+        began = self._watchdog.stopwatch()
         try:
             self._watchdog.call(self.machine.apply, event)
         except Accident as accident:
@@ -56,7 +55,7 @@ class Journal:
         except Overdue as overdue:  # it landed just outside the flow's code
             self._suspend(events.Faulted(event.at, overdue.reason, 0, b""))
             return False
-        self._tail_seconds += time.perf_counter() - began
+        self._tail_seconds += self._watchdog.stopwatch() - began
         return True
 
     def _suspend(self, fault: events.Faulted) -> None:
@@ -83,7 +82,7 @@ class Journal:
         small = parking and self._patience == 1 and size + self._tail_bytes < _SMALL_STATE
         if not self._tail or not (heavy or slow or small):
             return None
-        began = time.perf_counter()
+        began = self._watchdog.stopwatch()
         try:
             self._checkpoint = self.machine.checkpoint()
         except UnstorableValue as error:
@@ -94,6 +93,6 @@ class Journal:
                 )
             self._patience *= 2
             return None
-        self._checkpoint_seconds = time.perf_counter() - began
+        self._checkpoint_seconds = self._watchdog.stopwatch() - began
         self._tail, self._tail_bytes, self._tail_seconds, self._patience = [], 0, 0.0, 1
         return self._checkpoint

@@ -26,6 +26,9 @@ class Overdue(Halt):
 class Watchdog:
     """For one thread. Time is counted in ticks, so a frozen process is not blamed for it."""
 
+    #: The simulator has its own.
+    stopwatch = staticmethod(time.perf_counter)
+
     def __init__(self, seconds: float) -> None:
         self._limit = max(round(seconds / _TICK), 1)
         self._thread = threading.get_ident()

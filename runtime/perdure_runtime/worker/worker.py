@@ -295,6 +295,8 @@ class Worker:
     def adopt(self, lease: Lease, claim: Claim) -> None:
         if self.stopped:
             return
+        if stale := self.active.get(claim.key):  # a migration took it away, unnoticed so far
+            self.commits.drop(stale)
         if claim.damage:
             return self.commits.set_aside(claim, claim.damage)
         try:
