@@ -8,40 +8,33 @@ import getpass
 import logging
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, get_args, overload
+from typing import Any, Self, TypedDict, TypeVar, Unpack, get_args, overload
 
 from perdure.records import State, Status
-from perdure.run import Run, message_letter, status_of
-from perdure_core.errors import Conflict, ContractError, RunFinished, RunNotFound, UsageError
+from perdure.run import Run, status_of
+from perdure.starts import IfFinished, IfRunning, Signal, Start
+from perdure_core.errors import RunNotFound, UsageError
 from perdure_core.flows import Flow, Invocation
 from perdure_core.ir.plan import Plan
 from perdure_runtime.catalog import Catalog, OpenPlan
 from perdure_runtime.evolution.deploying import existing_head, short_id
 from perdure_runtime.evolution.routing import Route, route_of
-from perdure_runtime.machine import events
-from perdure_runtime.machine.standing import FINISHED
 from perdure_runtime.starting import (
     Prepared,
     check_id,
-    check_same_start,
     prepare_call,
     prepare_input,
 )
-from perdure_runtime.store import heads, plans, rollouts, runs
+from perdure_runtime.store import runs
 from perdure_runtime.store.sqlite import Database
 from perdure_runtime.store.store import Store
 
 R = TypeVar("R")
 
 _log = logging.getLogger("perdure")
-_UNDEPLOYED = Route()
 
 Location = str | os.PathLike[str]
 Target = str | Flow[..., Any] | Plan
-IfRunning = Literal["join", "refuse", "replace"]
-IfFinished = Literal["return", "new"]
-#: A name and a value, and optionally a key.
-Signal = tuple[str, Any] | tuple[str, Any, str]
 
 
 class StartOptions(TypedDict, total=False):
@@ -134,43 +127,9 @@ class AsyncClient:
         prepared = flow if isinstance(flow, Prepared) else await self._prepare(flow, input)
         name, seed = prepared.plan.plan.entry, self._new_seed()
         run_id = id or f"{name}-{self._new_seed()[:8].hex()}"
-        while True:
-            route = self._routes.get(name, _UNDEPLOYED)
-            try:
-                placed, build, arm = self._place(prepared, route, run_id)
-                letter = signal and message_letter(placed.plan, "signal", self.actor, *signal)
-            except (ContractError, UsageError):
-                if route.head is None or await self._read_route(name) == route:
-                    raise
-                continue  # it was a former head that refused the input
-            key = self._keys.get(placed.plan, 0)
-            new = runs.NewRun(
-                run_id, name, key, placed.args, seed, self.actor, placed.given, build=build, arm=arm
-            )
-            found = await self._create_unless_there(
-                new, placed, route, if_running, if_finished, letter
-            )
-            if found is None:
-                await self._read_route(name)
-                continue
-            row, is_new = found
-            run: Run[Any] = Run(self, row)
-            if is_new:
-                return run
-            if row.state not in FINISHED and if_running == "refuse":
-                raise Conflict(
-                    f"Run {run_id!r} has not finished; use another id, or if_running='join'"
-                )
-            await check_same_start(self._store, self._catalog, row, new, placed.plan)
-            try:
-                if signal is not None:
-                    await run.signal(
-                        signal[0], signal[1], key=signal[2] if len(signal) > 2 else None
-                    )
-                return run
-            except RunFinished:
-                if if_finished != "new":
-                    raise
+        return await Start(
+            self, prepared, name, seed, run_id, if_running, if_finished, signal
+        ).run()
 
     @overload
     async def run(self, flow: Invocation[R], /, **options: Unpack[StartOptions]) -> R: ...
@@ -233,9 +192,8 @@ class AsyncClient:
         return self._by_source[source]
 
     def _open_flow(self, flow: Flow[..., Any]) -> OpenPlan:
-        from perdure.compiling import (
-            compiled,
-        )  # a client that starts by name never loads the compiler
+        # A client that starts by name never loads the compiler.
+        from perdure.compiling import compiled
 
         found = compiled(flow)
         self._catalog.add((), found.classes)
@@ -274,72 +232,8 @@ class AsyncClient:
             " release it with `perdure deploy` or `perdure rollout start`"
         )
 
-    def _place(
-        self, prepared: Prepared, route: Route, run_id: str
-    ) -> tuple[Prepared, str, int | None]:
-        """The start as the Run's Plan takes it, its build, and its arm."""
-        chosen = route.choose(run_id)
-        if chosen is None or prepared.for_plan is None:
-            return prepared, "", None
-        if chosen.release.plan_id != prepared.plan.plan.id:
-            try:
-                prepared = prepared.for_plan(self._open_stored(chosen.release.plan))
-            except ContractError:
-                if chosen is route.head:
-                    raise
-                # A canary must not turn callers away, and this Run is evidence for neither arm.
-                return *self._place(prepared, Route(head=route.head), run_id)[:2], None
-        return prepared, chosen.release.pin, chosen.arm
-
     def _new_seed(self) -> bytes:
         return os.urandom(16)
-
-    async def _create_unless_there(
-        self,
-        new: runs.NewRun,
-        placed: Prepared,
-        route: Route,
-        if_running: str,
-        if_finished: str,
-        letter: runs.Letter | None,
-    ) -> tuple[runs.Row, bool] | None:
-        """The Run and whether it is new, or None if the route is out of date."""
-
-        def create(db: Database) -> tuple[runs.Row | None, Callable[[], None] | None]:
-            if placed.for_plan and heads.revision(db, new.flow) != route.revision:
-                return None, None
-            existing = runs.by_id(db, new.id)
-            if existing is not None:
-                is_live = existing.state not in FINISHED
-                if if_running != "replace" if is_live else if_finished != "new":
-                    return existing, None
-                if letter is not None and runs.is_repeat(db, existing.key, letter):
-                    return existing, None
-                if is_live:
-                    cancel = events.Cancel(0, new.actor, "replaced by a new Run", True)
-                    runs.append_to_inbox(db, existing.key, cancel)
-            stored = new if new.plan else new._replace(plan=plans.ensure(db, placed.plan.plan))
-            if route.head is None and stored.plan not in self._heads:
-                heads.offer(db, {new.flow: stored.plan})
-            if new.arm is not None:
-                rollouts.count_start(db, new.arm)
-            generation = existing.generation + 1 if existing else 0
-            row, then = self._insert(db, stored, generation, alone=letter is None)
-            if letter is not None:
-                runs.post(db, row.key, letter)
-            return row, then
-
-        def created(result: tuple[runs.Row | None, Callable[[], None] | None]) -> None:
-            """The worker takes the Run up even if the caller is cancelled meanwhile."""
-            row, then = result
-            if row is not None and then is not None:
-                if not new.plan:
-                    self._saved(placed.plan, row.plan)
-                self._heads.add(row.plan)
-                then()
-
-        row, then = await self._store.write(create, after=created)
-        return None if row is None else (row, then is not None)
 
     # What an engine does differently
 

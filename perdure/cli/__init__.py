@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typer
 
-from perdure.cli import check, plans, runs, simulate, working
+from perdure.cli import check, plans, releases, rollouts, runs, simulate, working
 
 app = typer.Typer(
     help="Durable execution for Python.",
@@ -13,9 +13,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (check, plans, working, simulate):
+for _module in (check, plans, working, simulate, releases):
     app.add_typer(_module.verbs)
 app.add_typer(runs.app, name="runs")
+app.add_typer(releases.plans_app, name="plans")
+app.add_typer(rollouts.app, name="rollout")
 
 
 def main() -> None:

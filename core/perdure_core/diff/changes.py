@@ -12,9 +12,9 @@ Verdict = Literal["identical", "compatible", "review", "breaking"]
 VERDICTS: tuple[Verdict, ...] = ("identical", "compatible", "review", "breaking")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Change:
-    #: What this change alone would make of the diff.
+    #: `compatible` for an edit that matters only if another change says that it reaches something.
     verdict: Verdict
     #: `added`, `removed`, `moved`, `changed`, `guard`, `arguments`, `contract` or `safety`.
     kind: str

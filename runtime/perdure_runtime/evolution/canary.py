@@ -126,7 +126,7 @@ def is_actionable(rollout: Rollout, judgement: Judgement) -> bool:
     return judgement.answer == "roll back"
 
 
-def follow_gates(db: Database, key: int) -> Rollout | None:
+def follow_gates(db: Database, key: int, may_advance: bool) -> Rollout | None:
     """Act on the counts as they stand. None if they call for nothing."""
     rollout = rollouts.by_key(db, key)
     judgement = judgement_of(db, rollout)
@@ -134,7 +134,7 @@ def follow_gates(db: Database, key: int) -> Rollout | None:
         return None
     if judgement.answer == "roll back":
         return roll_back(db, rollout, GATES, judgement.reason)
-    return advance(db, rollout, GATES, judgement.reason)
+    return advance(db, rollout, GATES, judgement.reason) if may_advance else None
 
 
 def advance(db: Database, rollout: Rollout, actor: str, reason: str) -> Rollout:

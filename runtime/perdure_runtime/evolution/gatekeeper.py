@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import functools
 import logging
 import math
 import numbers
@@ -24,9 +23,6 @@ _log = logging.getLogger("perdure")
 _INTERVAL = 0.1
 _BATCH = 2000
 _HOLDS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-
-#: For each arm and Run, the counters of the tally that it raises.
-News = dict[int, dict[int, list[str]]]
 
 
 class Gatekeeper:
@@ -57,12 +53,12 @@ class Gatekeeper:
         except PerdureError as error:
             _log.warning("the gates of a rollout cannot be read: %s", error)
 
-    async def look(self) -> None:
+    async def look(self, flow: str | None = None, may_advance: bool = True) -> None:
         for rollout in await self._store.read(rollouts.under_way):
-            while not await self._catch_up(rollout):
+            while flow in (None, rollout.flow) and not await self._catch_up(rollout, may_advance):
                 pass
 
-    async def _catch_up(self, rollout: Rollout) -> bool:
+    async def _catch_up(self, rollout: Rollout, may_advance: bool) -> bool:
         """The gates are read only once no arm has a backlog, which would skew the comparison."""
 
         def survey(db: Database) -> tuple[dict[int, list[Outcome]], bool]:
@@ -77,8 +73,14 @@ class Gatekeeper:
             for arm, found in outcomes.items()
             if found
         }
+
+        def record(db: Database) -> Rollout | None:
+            for arm, counters in news.items():
+                rollouts.add_to_tally(db, arm, counters)
+            return canary.follow_gates(db, rollout.key, may_advance) if is_all else None
+
         if news or is_actionable:
-            decided = await self._store.write(functools.partial(_record, rollout, news, is_all))
+            decided = await self._store.write(record)
             if decided is not None:
                 level = logging.WARNING if decided.state == "rolled_back" else logging.INFO
                 state = decided.state.replace("_", " ")
@@ -110,9 +112,3 @@ class Gatekeeper:
             return float(value) if isinstance(value, numbers.Real | Decimal) else math.nan
         except (PerdureError, ValueError, OverflowError):
             return math.nan
-
-
-def _record(rollout: Rollout, news: News, is_all: bool, db: Database) -> Rollout | None:
-    for arm, counters in news.items():
-        rollouts.add_to_tally(db, arm, counters)
-    return canary.follow_gates(db, rollout.key) if is_all else None

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 from perdure_runtime.store.rollouts import Gates, Tally
 
 #: An equal candidate is rolled back at most once in so many rollouts, by all gates together.
-ROLL_BACK_AT = 50
+ROLL_BACK_AT = 75
 #: One that is worse by the tolerance is promoted at most once in so many.
 PROMOTE_AT = 20
 
