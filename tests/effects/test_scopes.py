@@ -1,6 +1,7 @@
 """Staged and held effects, undos, the irreversible barrier, the outcome step, and joined tasks."""
 
 import asyncio
+import contextlib
 
 import pytest
 from support.world import acts, book, gaps, mail, note, pay, refund, ship, suspension, wire
@@ -281,6 +282,28 @@ async def test_a_run_does_not_end_with_an_unsettled_effect(engine):
     run = await engine.start(with_task(False))
     await engine.advance(600)
     assert "unknown" in (await run.status()).reason and acts == []
+
+
+@flow
+async def leaves_a_booking(swallows: bool) -> None:
+    await pay("a")
+    mail.stage("never")
+    task = asyncio.create_task(book("b"))
+    with contextlib.suppress(asyncio.CancelledError):
+        await (task if swallows else asyncio.sleep(1))
+
+
+@pytest.mark.parametrize("swallows", [False, True])
+async def test_a_scope_cannot_commit_over_an_effect_that_was_given_up_on(engine, swallows):
+    hold = engine.hold(book)
+    engine.lose_reply(book)
+    run = await engine.start(leaves_a_booking(swallows))
+    await engine.advance(2)
+    hold.release()
+    await suspension(run)
+    await run.compensate()
+    await fails(run, "book")
+    assert acts == ["pay a", "book b", "unbook b, which gave None", "refund a"]
 
 
 @flow

@@ -43,11 +43,13 @@ def _not_applied(loop: Loop, operation: Operation, event: events.LateAnswer) -> 
 
 
 def _informs_undo(loop: Loop, event: events.LateAnswer) -> bool:
-    """An undo-in-case that has not begun becomes a plain undo, which knows the result."""
+    """An undo-in-case that has not begun learns the result, and need not wait any longer."""
 
     def informed(undo: Undo) -> Undo:
         del loop.presumed[event.operation]
-        return undo._replace(result=event.value, doubt=None)
+        return undo._replace(
+            result=event.value
+        )  # its `doubt` still keeps its scope from committing
 
     if event.send != loop.presumed[event.operation][0]:
         return False
