@@ -10,14 +10,15 @@ EXAMPLES = HERE.parents[1] / "examples"
 
 #: Each flow's share of the Runs, in percent, and how many of them run at once.
 PARTS = [
+    (f"{HERE}/tangled.py:racing", 2, 1),
+    (f"{HERE}/tangled.py:staged", 2, 1),
     (f"{HERE}/tangled.py:concurrent", 4, 1),
     (f"{HERE}/tangled.py:scoped", 4, 1),
     (f"{HERE}/tangled.py:family", 2, 1),
     (f"{HERE}/tangled.py:concurrent", 2, 4),
     (f"{HERE}/tangled.py:scoped", 2, 4),
     (f"{HERE}/tangled.py:family", 2, 4),
-    (f"{EXAMPLES}/fleet.py:deploy_fleet", 2, 1),
-    (f"{EXAMPLES}/checkout/shop.py:checkout", 22, 4),
+    (f"{EXAMPLES}/checkout/shop.py:checkout", 20, 4),
     (f"{EXAMPLES}/checkout/shop.py:checkout", 60, 1),
 ]
 

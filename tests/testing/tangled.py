@@ -110,3 +110,28 @@ async def family(item: int) -> list[str]:
     children = [await start(part(n)) for n in range(2)]
     await start(part(item), detached=True)
     return [await child for child in children]
+
+
+@flow
+async def staged(item: int) -> None:
+    async with scope(speculative=True):
+        book.stage(item)
+        pay.stage(item)
+    reserve.stage(item)
+    await look(item)
+
+
+@flow
+async def racing(item: int) -> str:
+    child = await start(part(item))
+    await asyncio.shield(pay(item))
+    tasks = [asyncio.create_task(call) for call in (book(1), pay(2), reserve(3))]
+    done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    for task in pending:
+        task.cancel()
+    try:
+        await asyncio.wait_for(pay.options(timeout=1)(item), 0.03)
+        await asyncio.wait_for(child, 30)
+    except TimeoutError:
+        await asyncio.gather(grant(item), book(item), return_exceptions=True)
+    return await done.pop()

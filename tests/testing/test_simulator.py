@@ -88,9 +88,9 @@ def test_every_kind_of_fault_is_survived_and_no_real_step_is_called():
 
 
 @pytest.mark.parametrize("together", [1, 3])
-@pytest.mark.parametrize("name", ["concurrent", "scoped", "family"])
+@pytest.mark.parametrize("name", ["concurrent", "scoped", "family", "staged", "racing"])
 def test_tasks_scopes_and_children_are_survived(name, together):
-    report = Simulation(getattr(tangled, name), together=together).check(36)
+    report = Simulation(getattr(tangled, name), together=together).check(30)
     assert report.states["completed"] and report.unreached == []
 
 

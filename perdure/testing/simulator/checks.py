@@ -5,15 +5,15 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from perdure.testing.simulator.records import Applied
+from perdure.testing.simulator.twin import Twin
 from perdure_core.context import StepContext
-from perdure_core.errors import UnstorableValue
 from perdure_runtime.machine import events
 from perdure_runtime.machine.library.operations import Operation
 from perdure_runtime.machine.machine import Accident, Divergence, Machine
-from perdure_runtime.machine.standing import FINISHED, standing
+from perdure_runtime.machine.standing import FINISHED
 from perdure_runtime.store import runs
 from perdure_runtime.store.sqlite import Database
 
@@ -43,6 +43,7 @@ class Followed:
     """What has been seen of one Run."""
 
     row: runs.Row
+    twin: Twin
     token: str = ""
     seq: int = 0
     #: The intents that no dispatch has used yet. Effects are known by their keys.
@@ -100,7 +101,7 @@ class Checks:
     def committed(self, row: runs.Row, seq: int, new: list[events.Event], by: Node | None) -> None:
         run = self.followed.get(row.key)
         if run is None:
-            run = self.followed[row.key] = self.by_id[row.id] = Followed(row)
+            run = self.followed[row.key] = self.by_id[row.id] = Followed(row, Twin(self._program))
         elif new and by and by.worker and not isinstance(new[0], events.Claimed):
             if by.worker.lease.owner.key != run.row.owner:
                 self._violated("fence", f"{by.name} wrote to {row.id}, which it does not hold")
@@ -119,17 +120,14 @@ class Checks:
         live = by.worker.active.get(run.row.key) if by and by.worker else None
         if live is None or isinstance(new[-1], events.Claimed):
             return None
-        stored = runs.continuation(self._scenario.disk.db, run.row.key)
         try:
-            restored = Machine.restore(self._program, stored.checkpoint, stored.tail)
+            restored = run.twin.caught_up(runs.continuation(self._scenario.disk.db, run.row.key))
         except (Divergence, Accident) as error:
             self._violated("restore", f"{run.row.id} cannot be restored: {error}")
             return None
         # After a slow or failed commit, the live Run may be ahead of the store.
         is_level = live._journal.seq == run.seq and not live._journal.unsaved
-        if is_level and _state_of(restored) != (
-            _state_of(live.machine) if stored.tail else stored.checkpoint
-        ):
+        if is_level and not run.twin.equals(live.machine):
             self._violated("restore", f"{run.row.id} is not the same when restored from the store")
         return restored
 
@@ -217,10 +215,3 @@ def _note_scope(run: Followed, operation: Operation) -> None:
 def _name(event: events.Event) -> str:
     name = _NAMES.get(type(event)) or type(event).__name__.lower()
     return f"{name} of {event.step}" if isinstance(event, events.StepEvent) else name
-
-
-def _state_of(machine: Machine) -> Any:
-    try:
-        return standing(machine) if machine.ending() else machine.checkpoint()
-    except UnstorableValue:
-        return standing(machine)

@@ -159,6 +159,7 @@ class Node:
     async def _start(self) -> None:
         self.store = SimulatedStore(self._scenario, self)
         worker = _Worker(self.store, self._scenario.setup.catalog, _SETTINGS, self)
+        worker.watchdog.stopwatch = self._scenario.stopwatch
         await worker.start()
         self.worker = worker
 

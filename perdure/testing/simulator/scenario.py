@@ -27,6 +27,7 @@ _TRACE_WIDTH = 160
 
 class Scenario:
     violation: Violation | None = None
+    _computed = 0.0
 
     def __init__(
         self, setup: Setup, disk: Disk, client: SimulatedClient, seed: int, faults: Faults
@@ -71,6 +72,11 @@ class Scenario:
 
     def latency(self) -> float:
         return 0.001 + self.timing.random() * 0.05
+
+    def stopwatch(self) -> float:
+        """Now and then the flow's code seems slow, so that checkpoints fall in all places."""
+        self._computed += 0.01 * (self.timing.random() < 0.05)
+        return self._computed
 
     def made_up(self, contract: Contract, fix: str) -> Any:
         return self.setup.values.fitting(contract, self.choices, fix)
