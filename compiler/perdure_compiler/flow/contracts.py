@@ -186,7 +186,13 @@ class Contracts:
         args = [... if item.get("type") == "ellipsis" else self.of(item) for item in items]
         if generic is typing.Optional:
             return self._generic(typing.Union, *args, None)
-        return self._generic(typing.get_origin(generic) or generic, *args)
+        origin = typing.get_origin(generic) or generic
+        if origin in (str, int, float, bool, bytes):
+            raise Refusal("contract", "this type takes nothing in brackets", _TYPE_HELP)
+        if origin in (list, set, dict) and len(args) != 1 + (origin is dict):
+            problem = "a List or a Set takes one type, and a Map takes two types"
+            raise Refusal("contract", problem, "write List[Text] or Map[Text, Integer]")
+        return self._generic(origin, *args)
 
     def _value(self, node: Node) -> Any:
         if node["op"] == "ref" and self._definitions[node["name"]]["op"] == "constant":

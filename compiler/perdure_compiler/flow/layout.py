@@ -101,6 +101,8 @@ class _Layout:
             return (previous.type, token.type) != ("_OPEN", "_CLOSE")
         if self._after_prefix or previous.type in OPENERS or token.type in CLOSERS:
             return False
+        if previous == ",":
+            return True
         if token in (",", ":", ".") or previous == ".":
             return False
         if previous == ":":

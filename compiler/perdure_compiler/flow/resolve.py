@@ -57,6 +57,7 @@ class Resolver:
         self._members: dict[str, Node] = {}
         self._in_type = False
         self._in_hash = False
+        self._loops = 0
 
     def refuse(self, node: Node, refusal: Refusal, severity: str = "error") -> None:
         said = refusal.code, refusal.message, refusal.help
@@ -179,14 +180,14 @@ class Resolver:
 
     @contextmanager
     def _inside(self, node: Node) -> Iterator[None]:
-        in_hash = self._in_hash
-        self._in_hash = in_hash or node.get("name") == "__hash__"
+        in_hash, loops = self._in_hash, self._loops
+        self._in_hash, self._loops = in_hash or node.get("name") == "__hash__", 0
         self._open.append(locals_of(node))
         try:
             yield
         finally:
             self._open.pop()
-            self._in_hash = in_hash
+            self._in_hash, self._loops = in_hash, loops
 
     def _function(self, node: Node, **given: Any) -> Node:
         params = self.each(node["params"])
@@ -197,6 +198,27 @@ class Resolver:
 
     def _def(self, node: Node) -> Node:
         return self._function(node, decorators=self.each(node["decorators"]))
+
+    def _nonlocal(self, node: Node) -> Node:
+        if not any(node["name"] in scope for scope in self._open[:-1]):
+            problem = f"no function around it has a variable {node['name']}"
+            raise Refusal("syntax", problem, "`outer` belongs in a nested function")
+        return self._plain(node)
+
+    def _while(self, node: Node) -> Node:
+        self._loops += 1
+        body = self.each(node["body"])
+        self._loops -= 1
+        return self._plain(node, body=body)
+
+    _for = _while
+
+    def _break(self, node: Node) -> Node:
+        if not self._loops:
+            raise Refusal("syntax", f"`{node['op']}` is outside any loop", "use `return`")
+        return self._plain(node)
+
+    _continue = _break
 
     def _comprehension(self, node: Node) -> Node:
         first, *others = node["clauses"]
@@ -249,16 +271,20 @@ class Resolver:
         call = self.convert(value)
         if call["op"] != "call":
             return call
-        if word == "stage":
-            stage = make.node("attr", value=call["function"], name="stage")
-            return call | {"function": stage}
         if len(self.problems) == known:
             self._check_word(word, performer(call))
+        if word == "stage":
+            return call | {"function": make.node("attr", value=call["function"], name="stage")}
         return self._plain(node, value=call)
 
     def _check_word(self, word: str, callee: Node) -> None:
         """A reviewer can rely on `effect` marking each effect that is called by name."""
         declared = self._steps[callee["name"]]["op"] if callee["op"] == "step" else None
+        if word == "stage":
+            if declared is None:
+                problem = "`stage` must be followed by the name of a declared step"
+                raise Refusal("wrong-word", problem, "declare it as an effect")
+            return
         wanted = {"effect": "effect", "component": "call", None: word}[declared]
         if word != wanted:
             problem = f"{callee['name']} is {'an' if wanted == 'effect' else 'a'} {declared}"

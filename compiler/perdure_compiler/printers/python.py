@@ -44,6 +44,10 @@ class PythonPrinter(Writer):
         self._types = Types(ir)
         self._imports: set[str] = set()
         self._uses_this_module = False
+        self._in_type = False
+        self._expanding: set[str] = set()
+        self._records: dict[str, str] = {}
+        self._unnamed: dict[str, str] = {}
         nodes = list(walk(*ir["definitions"].values()))
         self._variables = {name for node in nodes for name in locals_of(node)}
         self._members = {node["name"] for node in nodes if node["op"] in ("field", "def")}
@@ -67,7 +71,7 @@ class PythonPrinter(Writer):
             template = Path(__file__).with_name("module.py.jinja").read_text(encoding="utf-8")
             text: str = jinja2.Template(template, trim_blocks=True, lstrip_blocks=True).render(
                 title=title,
-                before=before,
+                before=[*self._records.values(), *before],
                 after=after,
                 steps=steps,
                 uses_this_module=self._uses_this_module,
@@ -141,8 +145,29 @@ class PythonPrinter(Writer):
             return self._std(make.std(name))
         if outer in self._ir["definitions"]:
             return self._global("ref", outer) + dot + inner
-        is_record = "properties" in self._types.named.get(name, {})
-        return self.annotation(make.mapping({}) if is_record else make.std("typing.Any"))
+        if name in self._expanding:  # an alias that contains itself
+            return self._std(make.std("typing.Any"))
+        named = nearest_type(self._types.named.get(name))
+        if named["op"] == "dict":
+            return self._record(name, named)
+        self._expanding.add(name)
+        written = self.expression(named)
+        self._expanding.remove(name)
+        return written
+
+    def _record(self, name: str, fields: Node) -> str:
+        """Python cannot write a record in place, so each becomes a TypedDict."""
+        local = self._global("record", name)
+        if local not in self._records:
+            self._records[local] = ""  # so that it may contain itself
+            types = {e["key"]["value"]: self.expression(e["value"]) for e in fields["entries"]}
+            base = self._std(make.std("typing.TypedDict"))
+            if all(key.isidentifier() and not keyword.iskeyword(key) for key in types):
+                body = [f"{key}: {written}" for key, written in types.items()]
+                self._records[local] = "\n".join(self.compound((f"class {local}({base})", body)))
+            else:
+                self._records[local] = f"{local} = {base}({local!r}, {types!r})"
+        return local
 
     def _attr(self, node: Node) -> Written:
         if keyword.iskeyword(node["name"]):
@@ -153,19 +178,18 @@ class PythonPrinter(Writer):
 
     # Expressions
 
-    def annotation(self, node: Node) -> str:
-        """Python has no way to write a record in place."""
-        if node["op"] == "dict":
-            return f"dict[str, {self._std(make.std('typing.Any'))}]"
-        if node["op"] == "binary":
-            return f"{self.annotation(node['left'])} | {self.annotation(node['right'])}"
-        if node["op"] == "index" and any(part["op"] == "dict" for part in walk(node)):
-            items = node["index"].get("items", [node["index"]])
-            return f"{self.expression(node['value'])}[{', '.join(map(self.annotation, items))}]"
-        return self.expression(node)
-
     def _type(self, schema: Any) -> str:
-        return self.annotation(nearest_type(schema))
+        outer, self._in_type = self._in_type, True
+        written = self.expression(nearest_type(schema))
+        self._in_type = outer
+        return written
+
+    def _dict(self, node: Node) -> Written:
+        if not self._in_type:
+            return super()._dict(node)
+        return self._record(
+            self._unnamed.setdefault(repr(node), f"Record{len(self._unnamed) + 1}"), node
+        )
 
     def _message(self, node: Node) -> str:
         return self._type(node["contract"])

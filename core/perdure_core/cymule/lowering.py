@@ -239,8 +239,8 @@ class _Lowering:
     def _callee(self, step: cymule.Call | cymule.Invoke | cymule.Effect) -> Node:
         if isinstance(step, cymule.Invoke):
             _declared(self._declared, step.definition, "definition", step.id)
-            if step.definition == self._candidate.entry:
-                self._add_helper(self._declared[step.definition])
+            if step.definition == self._candidate.entry:  # so this is never reached
+                return make.node("ref", name=self._candidate.name)
             return make.node("ref", name=self._helper_name(step.definition))
         if isinstance(step, cymule.Call):
             _declared(self._components, step.component, "component", step.id)
