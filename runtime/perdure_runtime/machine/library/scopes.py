@@ -73,18 +73,15 @@ class Scope:
         task.shields += 1
         if self.members or self.unheard:
             await self.join()
-<<<<<<< ours
+        if error is None and self.undos and any(undo.doubt is not None for undo in self.undos):
+            # An operator gave up on an effect that may have acted, so this scope cannot commit.
+            error, lands = task.take_cancel(), True
         if error is None and self.staged:
             if self.parent is not None and self.parent.speculative:
                 self.parent.staged += self.staged
             else:
                 error = await self.commit()
                 lands = error is not None
-=======
-        if error is None and any(undo.doubt is not None for undo in self.undos):
-            # An operator gave up on an effect that may have acted, so this scope cannot commit.
-            error, lands = task.take_cancel(), True
->>>>>>> theirs
         if error is not None:
             await self.compensate(error)
         elif self.parent is not None and not self.final:
