@@ -7,6 +7,7 @@ import traceback
 from pathlib import Path
 
 from perdure.compiling import compiled
+from perdure_runtime.machine.code import resumable
 from perdure_runtime.machine.library.operations import Operation
 from perdure_runtime.machine.program import load_program
 from perdure_runtime.store import work
@@ -20,6 +21,8 @@ _programs = []
 def warm(flow):
     """Compile and load it once, before any fork. The parent itself never opens a store."""
     _programs.append(load_program(compiled(flow).plan))
+    for lower in resumable._lowered.values():
+        lower()
 
 
 def forked(function, *args):
