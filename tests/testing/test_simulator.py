@@ -57,6 +57,16 @@ def refund(amount):
     REAL_CALLS.append("refund")
 
 
+@effect(retry=NoRetry("nobody can be asked"))
+def book(seat: int) -> None:
+    REAL_CALLS.append("book")
+
+
+@book.undo
+def unbook(seat):
+    REAL_CALLS.append("unbook")
+
+
 @effect(retry=NoRetry("one van"), irreversible=True)
 def ship(item: str) -> None:
     REAL_CALLS.append("ship")
@@ -92,6 +102,18 @@ def test_every_kind_of_fault_is_survived_and_no_real_step_is_called():
 def test_tasks_scopes_and_children_are_survived(name, together):
     report = Simulation(getattr(tangled, name), together=together).check(30)
     assert report.states["completed"] and report.unreached == []
+
+
+@flow
+async def leaves_early() -> None:
+    asyncio.create_task(book(1))
+    await asyncio.sleep(0.001)
+
+
+def test_giving_up_on_a_task_that_outlives_its_flow_undoes_its_effect():
+    faults = [Fault("lost_reply", "book"), Fault("give_up", "suspension at book")]
+    (outcome,) = Simulation(leaves_early).replay(0, faults)
+    assert outcome.state == "failed" and [each.undone for each in outcome.effects] == [True]
 
 
 def test_a_seed_decides_everything():
