@@ -22,6 +22,7 @@ _lowering = threading.RLock()
 def resumable(function: F) -> F:
     """The function is rewritten like a flow's, on first use. It cannot use `super()`."""
 
+    _source(function.__module__)  # now, since an upgrade may replace the file under a worker
     made: list[Callable[..., Any]] = []
 
     def lowered() -> Callable[..., Any]:
@@ -45,8 +46,13 @@ def library_code(name: str) -> Code:
 
 
 @functools.cache
+def _source(module: str) -> str:
+    return inspect.getsource(sys.modules[module])
+
+
+@functools.cache
 def _definitions(module: str) -> dict[int, Any]:
-    top = ast.parse(inspect.getsource(sys.modules[module])).body
+    top = ast.parse(_source(module)).body
     members = [member for node in top if isinstance(node, ast.ClassDef) for member in node.body]
     decorated: list[Any] = [node for node in top + members if getattr(node, "decorator_list", None)]
     return {node.decorator_list[0].lineno: node for node in decorated}
