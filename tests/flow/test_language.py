@@ -71,6 +71,7 @@ async def test_the_tour_runs(tour, tmp_path):
 
 
 STEPS = "component read(key: Text)\neffect send(key: Text) with irreversible\nconst ALL = [1]\n"
+DOUBLING = "const T0 = Text\n" + "".join(f"const T{n + 1} = Tuple[T{n}, T{n}]\n" for n in range(40))
 
 
 def in_flow(body):
@@ -114,6 +115,8 @@ def in_flow(body):
         ("const A = time.time()\nflow main() { return A }", "not-constant", "time", "each time"),
         ("const A = 1 / 0\nflow main() { return A }", "not-loadable", None, "ZeroDivision"),
         ("const A = A\nflow main(a: A) {}", "too-large", "A", "defined by itself"),
+        (DOUBLING + "flow main(a: T40) {}", "too-large", "T40", "over 10,000 parts"),
+        ("flow main(a: Integer = Field(gt: 0)) {}", "contract", "main", "Annotated"),
         ("flow main(a: 3) {}", "contract", "3", "not a type"),
         ("flow main(a: Text[Text]) {}", "contract", "Text", "takes nothing in brackets"),
         ("flow main(a: Map[Text]) {}", "contract", "Map", "two types"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import types
 import typing
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from perdure_core.ir.nodes import Node
 
 #: What each way of writing a schema out adds to it.
 SCHEMA_WORDS: dict[str, Schema] = {"JsonSchema": PLAIN_JSON, "Schema": {}}
+_LARGEST_ALIAS = 10_000
 _REF = "#/$defs/"
 _UNKNOWN: Any = object()
 _REQUIRED: Any = dataclasses.MISSING
@@ -137,9 +139,7 @@ class Contracts:
             ):
                 return self._deriver.schema(self._native(name))
             case {"op": "ref", "name": name} if self._definitions[name]["op"] == "constant":
-                if name not in self._aliases:
-                    self._aliases[name] = self.of(self._definitions[name]["value"])
-                return self._aliases[name]
+                return self._alias(name)
             case {"op": "ref" | "contract", "name": name}:
                 return {"$ref": _REF + name}
             case {"op": "binary", "operator": "|", "left": left, "right": right}:
@@ -150,9 +150,22 @@ class Contracts:
                 return self._record({entry["key"]["value"]: entry["value"] for entry in entries})
         raise Refusal("contract", "this is not a type", _TYPE_HELP)
 
+    def _alias(self, name: str) -> Schema:
+        """Aliases are written out, so a few that each use the last twice could fill the memory."""
+        if name not in self._aliases:
+            schema = self.of(self._definitions[name]["value"])
+            if list(itertools.islice(parts_of(schema), _LARGEST_ALIAS, _LARGEST_ALIAS + 1)):
+                problem = f"the type {name} has over {_LARGEST_ALIAS:,} parts"
+                raise Refusal("too-large", problem, "declare it with `contract`, not `const`")
+            self._aliases[name] = schema
+        return self._aliases[name]
+
     def of_parameters(self, params: list[Node], types: list[Node | None]) -> Schema:
         properties, required = {}, []
         for param, node in zip(params, types):
+            if param["default"] and _head(param["default"]) in _FIELD_CALLS:
+                help = f"write {param['name']}: Annotated[Type, Field(...)]"
+                raise Refusal("contract", "a parameter's default cannot be a Field", help)
             default = self._default(param["default"])
             schema = self._deriver.with_default(self.of(node), default)
             if param["kind"] == "star":
