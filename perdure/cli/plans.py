@@ -80,10 +80,23 @@ def show(
             console.answer(plan.to_json(), json.dumps(plan.to_json(), indent=2))
             return
         form = form or Form.flow
-        if "cymule" in plan.ir and form is Form.flow:
-            console.remark("note: this means what the Cymule Plan means, but has another plan_id")
         text = _printed(plan, form)
+        if form is Form.flow and target.lower().endswith(".json") and not _gives(plan, text):
+            console.remark(
+                "note: this Plan was not made by Perdure's compiler, so this text does not "
+                "compile to its plan_id"
+            )
         console.answer({"plan_id": plan.id, "as": form.value, "text": text}, text.rstrip("\n"))
+
+
+def _gives(plan: Plan, text: str) -> bool:
+    from perdure_compiler.diagnostics import CompileError
+    from perdure_compiler.flow.build import FlowFile
+
+    try:
+        return FlowFile("", text).plan(plan.entry).id == plan.id
+    except CompileError:
+        return False
 
 
 def _printed(plan: Plan, form: Form) -> str:

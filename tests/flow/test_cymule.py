@@ -137,6 +137,8 @@ def test_it_runs_from_the_store_in_another_process(tmp_path):
     shown = perdure_json("runs", "show", "r", cwd=tmp_path)
     assert (shown["result"], shown["plan_id"]) == (21, load(tmp_path / "p.json").id)
     assert started["plan_id"] == shown["plan_id"]
+    printed = perdure("show", "p.json", "--as", "flow", cwd=tmp_path)
+    assert "y = call triple(input)" in printed.stdout and "its plan_id" in printed.stderr
 
 
 @pytest.mark.parametrize(

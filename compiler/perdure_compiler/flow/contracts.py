@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import re
 import types
 import typing
 from collections.abc import Iterator
@@ -85,6 +86,11 @@ def _head(node: Node) -> str:
     return str(inner["name"]) if inner["op"] == "std" else ""
 
 
+def _is_type(thing: Any) -> bool:
+    """Anything else would be read as `Any`, and check nothing."""
+    return isinstance(thing, type) or type(thing).__module__.startswith("typing")
+
+
 def _indexes(node: Node) -> list[Node]:
     index = node["index"]
     return list(index["items"]) if index["op"] == "tuple" else [index]
@@ -134,9 +140,7 @@ class Contracts:
                 return dict(schema)
             case {"op": "const", "type": "none"}:
                 return self._deriver.schema(None)
-            case {"op": "std", "name": name} if not isinstance(
-                self._native(name), types.FunctionType
-            ):
+            case {"op": "std", "name": name} if _is_type(self._native(name)):
                 return self._deriver.schema(self._native(name))
             case {"op": "ref", "name": name} if self._definitions[name]["op"] == "constant":
                 return self._alias(name)
@@ -233,6 +237,13 @@ class Contracts:
         if node is None or node["op"] != "call" or not _head(node).startswith("pydantic."):
             return {}
         given = {each["name"]: self._value(each["value"]) for each in node["keywords"]}
+        if isinstance(pattern := given.get("pattern"), str):
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise Refusal(
+                    "contract", f"this pattern is broken: {error}", "correct it"
+                ) from None
         return {name: value for name, value in given.items() if name and value is not _UNKNOWN}
 
     def _record(self, fields: dict[str, Node]) -> Schema:

@@ -58,6 +58,7 @@ class Resolver:
         self._in_type = False
         self._in_hash = False
         self._loops = 0
+        self._may_wait = False
 
     def refuse(self, node: Node, refusal: Refusal, severity: str = "error") -> None:
         said = refusal.code, refusal.message, refusal.help
@@ -180,14 +181,16 @@ class Resolver:
 
     @contextmanager
     def _inside(self, node: Node) -> Iterator[None]:
-        in_hash, loops = self._in_hash, self._loops
-        self._in_hash, self._loops = in_hash or node.get("name") == "__hash__", 0
+        outer = self._in_hash, self._loops, self._may_wait
+        if node["op"] != "comprehension":
+            self._may_wait = node["op"] == "flow" or bool(node.get("async"))
+        self._in_hash, self._loops = self._in_hash or node.get("name") == "__hash__", 0
         self._open.append(locals_of(node))
         try:
             yield
         finally:
             self._open.pop()
-            self._in_hash, self._loops = in_hash, loops
+            self._in_hash, self._loops, self._may_wait = outer
 
     def _function(self, node: Node, **given: Any) -> Node:
         params = self.each(node["params"])
@@ -260,8 +263,9 @@ class Resolver:
 
     def _await(self, node: Node) -> Node:
         word, value = node.get("word", "await"), node["value"]
-        if not self._open:
-            raise Refusal("not-constant", "a constant cannot wait", "move this into a flow")
+        if word != "stage" and not self._may_wait:
+            problem = "only a flow or an `async function` can call a step or wait"
+            raise Refusal("syntax", problem, "move this into one")
         if value["op"] != "call":
             return self._plain(node)
         written = performer(value)
