@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from perdure_core.errors import (
         Conflict,
         ContractError,
+        LinkError,
         NotApplied,
         PerdureError,
         PlanError,
@@ -37,21 +38,23 @@ if TYPE_CHECKING:
     from perdure_core.ir.plan import Plan
     from perdure_core.policies import NoRetry, Retry
     from perdure_core.steps import Component, Effect, component, effect
+    from perdure_core.uses import use
 
 __all__ = [
     "AsyncClient", "Child", "Client", "CompileError", "Component", "Conflict", "ContractError",
-    "Effect", "Engine", "Flow", "HistoryEntry", "Invocation", "NoRetry", "NotApplied", "Output",
-    "PerdureError", "Plan", "PlanError", "Rejected", "Request", "Retry", "Run", "RunCancelled",
-    "RunError", "RunFailed", "RunFinished", "RunNotFound", "RunSuspended", "StalePrecondition",
-    "Status", "StepContext", "StoreError", "SyncRun", "UnstorableValue", "UsageError", "component",
-    "context", "effect", "flow", "load", "publish", "scope", "start", "wait",
+    "Effect", "Engine", "Flow", "HistoryEntry", "Invocation", "LinkError", "NoRetry", "NotApplied",
+    "Output", "PerdureError", "Plan", "PlanError", "Rejected", "Request", "Retry", "Run",
+    "RunCancelled", "RunError", "RunFailed", "RunFinished", "RunNotFound", "RunSuspended",
+    "StalePrecondition", "Status", "StepContext", "StoreError", "SyncRun", "UnstorableValue",
+    "UsageError", "component", "context", "effect", "flow", "load", "publish", "scope", "start",
+    "use", "wait",
 ]  # fmt: skip
 
 #: Lightest first: declaring flows, or asking the CLI for help, must not load the runtime.
 _HOMES = (
     *(
         f"perdure_core.{name}"
-        for name in ("errors", "policies", "context", "steps", "flows", "intrinsics")
+        for name in ("errors", "policies", "context", "steps", "flows", "intrinsics", "uses")
     ),
     "perdure_compiler.diagnostics",
     *(f"perdure.{name}" for name in ("records", "run", "client", "engine", "sync", "loading")),

@@ -8,8 +8,9 @@ import getpass
 import logging
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, Self, TypedDict, TypeVar, Unpack, get_args, overload
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, get_args, overload
 
+from perdure.linking import Links
 from perdure.records import State, Status
 from perdure.run import Run, status_of
 from perdure.starts import IfFinished, IfRunning, Signal, Start
@@ -28,6 +29,9 @@ from perdure_runtime.starting import (
 from perdure_runtime.store import runs
 from perdure_runtime.store.sqlite import Database
 from perdure_runtime.store.store import Store
+
+if TYPE_CHECKING:
+    from perdure_runtime.evolution.relinking import Published
 
 R = TypeVar("R")
 
@@ -56,6 +60,7 @@ class AsyncClient:
         self._opened: Store | None = None
         self._catalog = Catalog()
         self._by_source: dict[object, OpenPlan] = {}
+        self._links = Links(self)
         self._keys: dict[OpenPlan, int] = {}
         #: The Plans that this client has already made, or found to be, what a start by name uses.
         self._heads: set[int] = set()
@@ -158,6 +163,15 @@ class AsyncClient:
         """Newest first."""
         return [status_of(row, self._plan(row)) for row in await self._rows(state, flow, limit)]
 
+    async def publish(self, flow: Flow[..., Any] | Plan, *, name: str | None = None) -> Published:
+        """Make a flow the newest revision of the module `name`, and relink the flows using it."""
+        return await self._links.publish(self._module_plan(flow), name)
+
+    def _module_plan(self, flow: Flow[..., Any] | Plan) -> Plan:
+        from perdure.compiling import compiled
+
+        return flow if isinstance(flow, Plan) else compiled(flow).plan
+
     async def _rows(
         self, state: str | None, flow: str | None, limit: int | None
     ) -> builtins.list[runs.Row]:
@@ -176,9 +190,9 @@ class AsyncClient:
                     f"{flow.flow.name}(...) already has its input; pass the id as id=..."
                 )
             plan = self._by_source.get(flow.flow) or self._open_source(flow.flow)
-            return prepare_call(plan, flow.args, flow.kwargs)
+            return prepare_call(self._links.of(plan), flow.args, flow.kwargs)
         plan = await self._open_named(flow) if isinstance(flow, str) else self._open_source(flow)
-        return prepare_input(plan, input)
+        return prepare_input(self._links.of(plan), input)
 
     def _open_source(self, source: Flow[..., Any] | Plan) -> OpenPlan:
         if not isinstance(source, Flow | Plan):
@@ -224,7 +238,7 @@ class AsyncClient:
 
     def _differs(self, opened: OpenPlan, route: Route) -> str | None:
         plan, releases = opened.plan, route.releases
-        if any(each.plan_id == plan.id for each in releases):
+        if any(self._links.is_source_of(opened, each) for each in releases):
             return None
         return (
             f"the code of {plan.entry} here ({short_id(plan.id)}) is not the deployed Plan"

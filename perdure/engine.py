@@ -12,7 +12,7 @@ from perdure.client import AsyncClient, Location
 from perdure.compiling import compiled
 from perdure.records import Status
 from perdure.run import status_of
-from perdure_core.errors import UsageError
+from perdure_core.errors import LinkError, UsageError
 from perdure_core.flows import Flow
 from perdure_core.ir.plan import Plan
 from perdure_core.policies import Duration, span
@@ -84,13 +84,20 @@ class Engine(AsyncClient):
         for name, reached in found.flows.items():
             if self._flows.setdefault(name, reached) is not reached:
                 raise UsageError(f"two flows are named {name!r}; give one of them name=...")
-            if reached.outcome_step is not None:
-                self._catalog.outcome_retries[reached.outcome_step.name] = reached.outcome_retry
+        self._catalog.add_outcomes(found.flows.values())
         self._catalog.add(found.steps.values())
         # A Run on an older Plan may still need a step that this flow no longer calls.
         neighbours = inspect.unwrap(flow.function).__globals__.values()
         self._catalog.add([each for each in neighbours if isinstance(each, Step)], asked_for=False)
         return super()._open_flow(flow)
+
+    def _module_plan(self, flow: Flow[..., Any] | Plan) -> Plan:
+        """An engine that publishes a module also serves those of its steps that it lacks."""
+        if isinstance(flow, Flow):
+            found = compiled(flow)
+            self._catalog.add(found.steps.values(), found.classes, asked_for=False)
+            self._catalog.add_outcomes(found.flows.values())
+        return super()._module_plan(flow)
 
     async def __aenter__(self) -> Self:
         if self._opened is not None:
@@ -111,8 +118,15 @@ class Engine(AsyncClient):
         return self
 
     async def _offer_flows(self) -> None:
+        linked = []
+        for source in self._served:
+            try:
+                linked.append(self._links.of(source))
+            except LinkError as error:  # its Runs under way, and the other flows, need no linking
+                logging.getLogger("perdure").warning("a flow cannot be started yet: %s", error)
+
         def offer(db: Database) -> dict[OpenPlan, int]:
-            keys = {opened: plans.ensure(db, opened.plan) for opened in self._served}
+            keys = {opened: plans.ensure(db, opened.plan) for opened in linked}
             heads.offer(db, {opened.plan.entry: key for opened, key in keys.items()})
             return keys
 

@@ -8,16 +8,30 @@ import functools
 import threading
 import weakref
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Self,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
 from perdure.client import AsyncClient, Location, StartOptions, Target
 from perdure.records import Output, State, Status
 from perdure.run import Run
 from perdure_core.errors import UsageError
-from perdure_core.flows import Invocation
+from perdure_core.flows import Flow, Invocation
+from perdure_core.ir.plan import Plan
 from perdure_core.policies import Duration
 
 P = ParamSpec("P")
+if TYPE_CHECKING:
+    from perdure_runtime.evolution.relinking import Published
+
 R = TypeVar("R")
 T = TypeVar("T")
 
@@ -88,6 +102,9 @@ class Client:
         self, *, state: State | None = None, flow: str | None = None, limit: int | None = None
     ) -> builtins.list[Status]:
         return self._wait(self._client.list(state=state, flow=flow, limit=limit))
+
+    def publish(self, flow: Flow[..., Any] | Plan, *, name: str | None = None) -> Published:
+        return self._wait(self._client.publish(flow, name=name))
 
 
 def _shut_down(

@@ -12,7 +12,7 @@ from typing import Any
 
 from perdure_core.errors import UsageError
 
-NAME = re.compile(r"\w[\w.:-]{0,199}")
+NAME = re.compile(r"(?!.*::)\w[\w.:-]{0,199}")
 
 
 class Declared:
@@ -28,7 +28,7 @@ class Declared:
         if not isinstance(self.name, str) or not NAME.fullmatch(self.name):
             raise UsageError(
                 f"{self.name!r} cannot name a flow or step; pass name= with up to 200 letters, "
-                "digits and _ . : -"
+                "digits and _ . : - (but not ::)"
             )
         self.signature = inspect.signature(function)
         self.surroundings = _surroundings(function)

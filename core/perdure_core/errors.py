@@ -28,6 +28,10 @@ class PlanError(PerdureError):
         self.place = place
 
 
+class LinkError(PerdureError):
+    """A flow's modules are not published, do not fit their stubs, or conflict."""
+
+
 class StoreError(PerdureError):
     """The store cannot be opened, read or written."""
 

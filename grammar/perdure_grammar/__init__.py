@@ -11,6 +11,6 @@ RESERVED = frozenset("""
     try wait while with
 """.split())
 #: These start a declaration, and are ordinary names anywhere else.
-DECLARING = frozenset("component const contract data enum flow keep type".split())
+DECLARING = frozenset("component const contract data enum flow keep type use".split())
 #: These mean something only in the middle of a wait, a choice or a `match`.
 LINKING = frozenset("case forever of request signal then until within".split())

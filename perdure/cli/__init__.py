@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import typer
 
-from perdure.cli import check, plans, releases, rollouts, runs, simulate, working
+from perdure.cli import check, modules, plans, releases, rollouts, runs, simulate, working
 
 app = typer.Typer(
     help="Durable execution for Python.",
@@ -18,6 +18,7 @@ for _module in (check, plans, working, simulate, releases):
 app.add_typer(runs.app, name="runs")
 app.add_typer(releases.plans_app, name="plans")
 app.add_typer(rollouts.app, name="rollout")
+app.add_typer(modules.app, name="module")
 
 
 def main() -> None:

@@ -21,6 +21,7 @@ from perdure_compiler.diagnostics import CompileError, Diagnostic, same_name
 from perdure_core.declared import Declared
 from perdure_core.errors import UsageError
 from perdure_core.flows import Flow
+from perdure_core.uses import Use
 
 _MENTIONS_FLOW = re.compile(rb"@(\w+\.)?flow\b|\bflow\(|\bflow as \w")
 _NOT_THE_PROJECT = ("__pycache__", "node_modules", "site-packages")
@@ -129,6 +130,8 @@ def _problems(files: list[str]) -> Iterator[Diagnostic]:
 def _duplicates(declared: Iterable[Declared]) -> Iterator[Diagnostic]:
     first: dict[tuple[str, str], Declared] = {}
     for each in declared:
+        if isinstance(each, Use):  # a stub's name is only a name in its own file
+            continue
         sort = "flows" if isinstance(each, Flow) else "steps"
         if (other := first.setdefault((sort, each.name), each)) is not each:
             code = getattr(inspect.unwrap(each.function), "__code__", None)

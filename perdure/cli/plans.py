@@ -40,17 +40,31 @@ def _plan_of(target: str, console: Console) -> Plan:
     return compiled(found).plan
 
 
+Unlinked = Annotated[
+    bool, typer.Option("--unlinked", help="Choose no revisions of modules, and so need no store.")
+]
+
+
+def _linked_plan_of(target: str, console: Console, db: str, unlinked: bool) -> Plan:
+    from perdure.linking import linked
+
+    plan = _plan_of(target, console)
+    return plan if unlinked else linked(plan, db)
+
+
 @verbs.command("compile")
 def compile_plan(
     target: options.Target,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write the Plan here.")
     ] = None,
+    db: options.Db = options.DEFAULT_DB,
+    unlinked: Unlinked = False,
     as_json: options.Json = False,
 ) -> None:
     """Compile a flow to a sealed Plan, and print its id."""
     with verb(as_json) as console:
-        plan = _plan_of(target, console)
+        plan = _linked_plan_of(target, console, db, unlinked)
         if output is not None:
             if output.suffix.lower() in (".py", ".flow"):
                 raise UsageError(f"{output} would be overwritten with JSON; name a .json file")
@@ -67,6 +81,8 @@ def show(
     form: Annotated[
         Form | None, typer.Option("--as", help="The form to print; flow by default.")
     ] = None,
+    db: options.Db = options.DEFAULT_DB,
+    unlinked: Unlinked = False,
     as_json: options.Json = False,
 ) -> None:
     """Print a flow's Plan, to read or to keep.
@@ -74,7 +90,7 @@ def show(
     Example: perdure show shop.py:checkout --as flow > checkout.flow
     """
     with verb(True) as console:
-        plan = _plan_of(target, console)
+        plan = _linked_plan_of(target, console, db, unlinked)
         console.as_json = as_json
         if form is Form.json or form is None and as_json:
             console.answer(plan.to_json(), json.dumps(plan.to_json(), indent=2))

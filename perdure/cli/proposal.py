@@ -12,6 +12,7 @@ from perdure.cli.comparison import Comparison
 from perdure.cli.console import NO, Console
 from perdure.cli.versions import Version, has_store, load_version, of_release, transact
 from perdure_core.errors import UsageError
+from perdure_core.link.linker import unlinked
 from perdure_runtime.catalog import unfit_to_serve
 from perdure_runtime.evolution import deploying
 from perdure_runtime.evolution.deploying import Code, short_id
@@ -28,12 +29,16 @@ class Proposal:
         self.version = version = load_version(target, location, app)
         load_program(version.plan)
         self.flow = version.plan.entry
-        if version.offered is not None and (lacks := list(_lacks(version.plan.ir, version))):
+        own = unlinked(version.plan).ir
+        if version.offered is not None and (lacks := list(_lacks(own, version))):
             raise UsageError(f"{app or target} cannot serve this Plan: {'; '.join(lacks)}")
         self.code = Code(build or version.build, build is not None, version.code)
         self.head: heads.Head | None = None
         self.comparison: Comparison | None = None
-        self.warnings: list[str] = []
+        self.warnings = [
+            f"its modules need {lack}; run a worker that has it"
+            for lack in _lacks(version.plan.ir, version)
+        ]
         self._has_failed = False
         if has_store(location):
             transact(location, self._survey)

@@ -23,11 +23,13 @@ from perdure.cli.console import verb
 from perdure.cli.targets import is_target, load_module, load_target, members
 from perdure.compiling import compiled
 from perdure.engine import Engine
+from perdure.linking import linked
 from perdure_compiler.diagnostics import CompileError
 from perdure_core.errors import UsageError
 from perdure_core.flows import Flow
 from perdure_core.ir.nodes import Node
 from perdure_core.ir.plan import Plan
+from perdure_core.link.linker import needs_linking
 from perdure_core.steps import Step
 from perdure_runtime.builds import StepCode, code_of
 from perdure_runtime.evolution.deploying import existing_head
@@ -71,7 +73,16 @@ def has_store(location: str) -> bool:
 
 
 def load_version(argument: str, db: str, app: str | None = None, apart: bool = False) -> Version:
-    """`apart` keeps its modules out of this process."""
+    """`apart` keeps its Python modules out of this process."""
+    version = _as_written(argument, db, app, apart)
+    if not needs_linking(version.plan):
+        return version
+    plan = linked(version.plan, db)
+    code = {name: each for name, each in version.code.items() if name in plan.ir["steps"]}
+    return dataclasses.replace(version, plan=plan, code=code)
+
+
+def _as_written(argument: str, db: str, app: str | None, apart: bool = False) -> Version:
     if _PLAN_ID.fullmatch(argument) or not is_target(argument):
         found = transact(db, lambda db: _stored(db, argument))
         return found if app is None else _with_code(argument, found.plan, app)
@@ -110,7 +121,8 @@ def _with_code(label: str, plan: Plan, app: str) -> Version:
             flows.append(flow)
     catalog = Engine(flows=flows, steps=members(module, Step))._catalog
     offered = {name: catalog.declaration(step) for name, step in catalog.steps.items()}
-    code = code_of(step for name, step in catalog.steps.items() if name in plan.ir["steps"])
+    needed = catalog.steps if needs_linking(plan) else plan.ir["steps"]  # a module may call any
+    code = code_of(step for name, step in catalog.steps.items() if name in needed)
     return Version(label, plan, code, catalog.build(), offered)
 
 
@@ -175,7 +187,7 @@ def _describe(target: str, app: str, root: str = "", copy: str = "") -> None:
             ]
             os.chdir(moved[0])
             sys.path[:] = map(str, moved[1:])
-        version = load_version(target, "", app or None)
+        version = _as_written(target, "", app or None)
         console.answer(vars(version) | {"plan": version.plan.to_json()}, "")
 
 

@@ -9,8 +9,12 @@ from typing import Any
 from perdure_core.contracts.derive import declaration_of
 from perdure_core.contracts.fit import misfit
 from perdure_core.errors import ContractError, UsageError
+from perdure_core.flows import Flow
+from perdure_core.ir.allowlist import ALLOWED
 from perdure_core.ir.nodes import Node
 from perdure_core.ir.plan import Plan
+from perdure_core.link.linker import needs_linking
+from perdure_core.link.names import class_path, local_name, namespace_of, qualified
 from perdure_core.policies import Retry
 from perdure_core.steps import Step
 from perdure_core.values.codec import HostCodec
@@ -55,6 +59,11 @@ class Catalog:
         self.classes |= dict.fromkeys(classes)
         self.revision += 1
 
+    def add_outcomes(self, flows: Iterable[Flow[..., Any]]) -> None:
+        for flow in flows:
+            if flow.outcome_step is not None:
+                self.outcome_retries[flow.outcome_step.name] = flow.outcome_retry
+
     def declaration(self, step: AnyStep) -> Node:
         def note(cls: type) -> str:
             self.classes.setdefault(cls)
@@ -95,6 +104,7 @@ class OpenPlan:
     def __init__(self, plan: Plan, catalog: Catalog, classes: Iterable[type] = ()) -> None:
         self.plan = plan
         self.program = load_program(plan)
+        self.needs_linking = needs_linking(plan)
         self._catalog = catalog
         self._own_classes = list(classes)
         self._revision = catalog.revision
@@ -102,12 +112,16 @@ class OpenPlan:
 
     @functools.cached_property
     def codec(self) -> HostCodec:
-        if not self._own_classes:
+        if not self._own_classes or self.program.has_modules:
             for name in self.program.steps:
                 self.binding(name)  # which brings the step's classes to hand
         return HostCodec(
             self.plan, [*self._own_classes, *self._catalog.classes], self.program.codec
         )
+
+    def with_plan(self, plan: Plan) -> OpenPlan:
+        """Another Plan of the same source, so with the same classes at hand."""
+        return OpenPlan(plan, self._catalog, self._own_classes)
 
     def flow(self, name: str) -> FlowRef:
         return self.program.definitions[name]  # type: ignore[no-any-return]
@@ -134,13 +148,19 @@ class OpenPlan:
         """JSON, or values that already fit, as the contract's types."""
         with self.program.outside_a_run():
             try:
-                return contract.read(data, self._class_named)
+                return contract.read(data, functools.partial(self._class_named, contract.namespace))
             except Halt as halt:
                 raise ContractError(contract.boundary, "", halt.reason) from None
 
-    def _class_named(self, name: str) -> Any:
-        is_std = name.partition(".")[0] not in self.program.definitions
-        return self.codec.std(name) if is_std else self.codec.plan_class(name)
+    def _class_named(self, namespace: str, name: str) -> Any:
+        definitions, outer = self.program.definitions, class_path(name)[0]
+        if qualified(namespace, outer) not in definitions:
+            # A step's contract has no namespace, and it may be a module's step.
+            owner = next((each for each in definitions if local_name(each) == outer), None)
+            if owner is None or name in ALLOWED:
+                return self.codec.std(name)
+            namespace = namespace_of(owner)
+        return self.codec.plan_class(qualified(namespace, name))
 
     def message(self, kind: str, name: str, value: Any) -> bytes:
         """Check a message against the waits that could take it."""

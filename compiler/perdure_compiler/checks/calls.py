@@ -14,6 +14,7 @@ from perdure_core.ir.nodes import Node, children, walk
 #: The value of each local that is assigned once.
 Locals = dict[str, Node]
 
+_FLOWS = ("flow", "use")
 _MUST_BE_AWAITED = ("asyncio.sleep", "asyncio.wait", "asyncio.wait_for", "perdure.start")
 _NEEDS_A_RESULT = {
     **dict.fromkeys(("do", "attr", "index", "unary", "update", "format"), ("value",)),
@@ -75,7 +76,7 @@ class Calls:
         name = str(callee.get("name"))
         if callee["op"] == "ref":
             called = self._definitions.get(name, {"op": ""})
-            is_async = called["op"] == "flow" or called.get("async") and not called["decorators"]
+            is_async = called["op"] in _FLOWS or called.get("async") and not called["decorators"]
             return name if is_async else None
         is_wait = std_called(node) in _MUST_BE_AWAITED or std_called(node).startswith(
             "perdure.wait."
@@ -89,7 +90,7 @@ class Calls:
         if callee["op"] == "step" and name in self._steps:
             yield from self._wrong_arguments(name, self._steps[name], call)
             yield from self._not_data(given, known, f"passed to the step {name}")
-        elif callee["op"] == "ref" and self._definitions.get(name, {}).get("op") == "flow":
+        elif callee["op"] == "ref" and self._definitions.get(name, {}).get("op") in _FLOWS:
             yield from self._wrong_arguments(name, self._definitions[name], call)
         elif std_called(call) == "perdure.publish":
             yield from self._not_data(given, known, "published")
@@ -126,7 +127,7 @@ class Calls:
     def _what_else(self, node: Node) -> tuple[str, str] | None:
         """What a value surely is, if that is not data, and the fix."""
         named = self._definitions.get(node["name"], {}) if node["op"] == "ref" else {}
-        is_helper = named.get("op") in ("def", "flow") and not named.get("decorators")
+        is_helper = named.get("op") in ("def", *_FLOWS) and not named.get("decorators")
         if is_helper or node["op"] in ("lambda", "def", "step"):
             return _NOT_DATA["functools.partial"]
         if node.get("kind") == "generator" or std_called(node).startswith("itertools."):

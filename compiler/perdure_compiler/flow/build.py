@@ -16,11 +16,16 @@ from perdure_compiler.flow.reach import reached_from
 from perdure_compiler.flow.resolve import Resolver
 from perdure_core.errors import PlanError, UsageError
 from perdure_core.ir import make
-from perdure_core.ir.literals import literal, value_of
+from perdure_core.ir.literals import literal, text_of, value_of
 from perdure_core.ir.nodes import FAMILIES, Node, deep_recursion, walk
 from perdure_core.ir.plan import Plan, seal_positioned
 from perdure_core.ir.sites import assign_sites
+from perdure_core.link.names import check_module_name, check_revision
+from perdure_core.uses import LATEST
 
+_HAVE_SIGNATURES = ("flow", "use", "component", "effect")
+#: `show` prints the last two for a linked Plan.
+_USE_TRAITS = ["revision", "linked", "entry"]
 _PLAIN_EFFECT = dict.fromkeys(("idempotent", "irreversible", "reconcile", "undo"), False)
 
 
@@ -117,18 +122,26 @@ class FlowFile:
                     node["type"] = resolver.type(node["value"])
                 elif node["op"] == "data":
                     self.definitions[node["key"]] = self._data(node)
+                elif node["op"] == "use":
+                    self.definitions[node["key"]] = self._stub(node)
                 elif node["op"] not in ("component", "effect"):
                     self.definitions[node["key"]] = resolver.convert(node)
-                if node["op"] in ("flow", "component", "effect"):
+                if node["op"] in _HAVE_SIGNATURES:
                     self._resolve_signature(node)
 
     def _resolve_signature(self, node: Node) -> None:
         resolver = self._resolver
-        allowed = {"flow": ["compensated"], "effect": list(spelling.EFFECT_TRAITS)}
+        allowed = {
+            "flow": ["compensated"],
+            "use": _USE_TRAITS,
+            "effect": list(spelling.EFFECT_TRAITS),
+        }
         traits = node["given"] = _traits(node, [*allowed.get(node["op"], ()), "input"])
         for param in node["params"]:
             param["type"] = resolver.type(param["annotation"])
         node["output"], node["input"] = map(resolver.type, (node["result"], traits.get("input")))
+        if node["op"] == "use":
+            return
         if node["op"] == "flow":
             outcome = traits.get("compensated")
             if "compensated" in traits and (outcome or {}).get("name") not in self._written["step"]:
@@ -141,6 +154,33 @@ class FlowFile:
         params = [{"name": param["name"], "kind": param["kind"]} for param in node["params"]]
         effect = _safety(node["key"], traits) if node["op"] == "effect" else None
         self.steps[node["key"]] = {"params": params, "input": {}, "output": {}, "effect": effect}
+
+    def _stub(self, node: Node) -> Node:
+        traits = _traits(node, [*_USE_TRAITS, "input"])
+        module, entry = text_of(node["module"]), traits.get("entry")
+        revisions = {
+            name: text_of(traits[name] or literal(None))
+            for name in _USE_TRAITS[:2]
+            if name in traits
+        }
+        if revisions.get("revision") == LATEST:
+            del revisions["revision"]
+        try:
+            check_module_name(module)
+            for revision in revisions.values():
+                check_revision(revision)
+        except UsageError as error:
+            problem, _, help = str(error).rpartition("; ")
+            raise Refusal("declaration", problem, help) from None
+        return make.node(
+            "use",
+            at=node["at"],
+            module=module,
+            pin=revisions.get("revision"),
+            revision=revisions.get("linked"),
+            params=self._resolver.each(node["params"]),
+            flow=entry and self._resolver.convert(entry),
+        )
 
     def _data(self, node: Node) -> Node:
         traits = _traits(node, ["family", "fields", "values", "absent"])
@@ -177,9 +217,10 @@ class FlowFile:
         for node in self._source.statements:
             if node["op"] == "contract":
                 derived(node["type"], contracts.of, node["type"])
-            if node["op"] not in ("flow", "component", "effect"):
+            if node["op"] not in _HAVE_SIGNATURES:
                 continue
-            built = (self.definitions if node["op"] == "flow" else self.steps)[node["key"]]
+            is_step = node["op"] in ("component", "effect")
+            built = (self.steps if is_step else self.definitions)[node["key"]]
             types = [param["type"] for param in node["params"]]
             built["output"] = derived(node["output"] or node, contracts.of, node["output"])
             if node["input"]:
@@ -188,7 +229,7 @@ class FlowFile:
                     help = "give it `properties` and `required`, keyed by parameter name"
                     self._resolver.refuse(node, Refusal("contract", "this is no input", help))
             elif all(derived(each, contracts.of, each) is not None for each in types if each):
-                params = (built if node["op"] == "flow" else node)["params"]
+                params = (node if is_step else built)["params"]
                 built["input"] = derived(node, contracts.of_parameters, params, types)
 
     def _check(self) -> None:

@@ -51,7 +51,7 @@ _HABITS = {
     r"['‘’“”]": 'text goes between straight double quotes: "like this"',
     r"\b(within|for)\s+\d": "write a duration as 2d, 1h30m, 45s or 250ms",
 }
-_DECLARATIONS = "a file holds `type`, `component`, `effect`, `flow`, `const` and `function`"
+_DECLARATIONS = "a file holds `type`, `component`, `effect`, `use`, `flow`, `const` and `function`"
 
 
 def explain(

@@ -9,6 +9,7 @@ from perdure_core.ir import make
 from perdure_core.ir.allowlist import ALLOWED
 from perdure_core.ir.literals import literal
 from perdure_core.ir.nodes import Node
+from perdure_core.link.names import local_name
 from perdure_grammar import RESERVED
 
 #: The names that types go by. They work anywhere, and the printer uses them in types.
@@ -83,7 +84,7 @@ def write_name(name: str, after_dot: bool = False) -> str:
 
 def own_name(definition: str) -> str:
     """`Config:2` is the second class that calls itself `Config`."""
-    return definition.partition(":")[0]
+    return local_name(definition).partition(":")[0]
 
 
 def read_text(written: str) -> str:

@@ -61,6 +61,9 @@ class Tree(Expressions):
     def effect(self, name: Token, params: Block, result: Node | None, traits: Block) -> Node:
         return _declared("effect", name, params=params, result=result, traits=traits)
 
+    def use(self, name: Token, params: Block, result: Node, module: Node, traits: Block) -> Node:
+        return _declared("use", name, params=params, result=result, module=module, traits=traits)
+
     def trait(self, name: Token, value: Node | None) -> Node:
         return placed("keyword", name, name=named(name), value=value)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from perdure_compiler.flow import spelling
 from perdure_compiler.flow.reach import reached_from
 from perdure_compiler.flow.spelling import write_name
@@ -12,12 +14,15 @@ from perdure_core.ir import make
 from perdure_core.ir.literals import literal
 from perdure_core.ir.nodes import GROUPS, Node, deep_recursion
 
-_ORDER = ("constant", "data", "class", "contract", "step", "def", "flow")
+_ORDER = ("constant", "data", "class", "contract", "step", "use", "def", "flow")
 _HAVE_LINES = {*GROUPS["statement"], *GROUPS["member"], "branch", "handler", "case"}
 
 
 class FlowPrinter(FlowExpressions):
     def plan(self) -> str:
+        return self.declarations(self._kept())
+
+    def declarations(self, last: Iterable[tuple[str, str]] = ()) -> str:
         definitions, steps = self.ir["definitions"], self.ir["steps"]
         parts = [(node["op"], self.definition(name)) for name, node in definitions.items()]
         parts += [("step", self.step(name)) for name in steps]
@@ -27,7 +32,7 @@ class FlowPrinter(FlowExpressions):
         ]
         parts.sort(key=lambda part: _ORDER.index(part[0]))
         text, previous = "", ("", "\n")
-        for kind, part in [*parts, *self._kept()]:
+        for kind, part in [*parts, *last]:
             together = kind == previous[0] and "\n" not in part + previous[1]
             text += ("" if together or not text else "\n") + part + "\n"
             previous = kind, part
@@ -75,7 +80,9 @@ class FlowPrinter(FlowExpressions):
 
     # Declarations
 
-    def _signature(self, name: str, params: list[Node], holder: Node, traits: list[str]) -> str:
+    def _signature(
+        self, name: str, params: list[Node], holder: Node, traits: list[str], origin: str = ""
+    ) -> str:
         types = self.types.of_parameters(params, holder["input"])
         if types is None:
             whole = self.annotation({"op": "schema", "value": holder["input"]})
@@ -88,6 +95,7 @@ class FlowPrinter(FlowExpressions):
         return (
             f"{write_name(name)}({self.parameters(typed)})"
             + f" -> {result}" * bool(result)
+            + origin
             + f" with {', '.join(traits)}" * bool(traits)
         )
 
@@ -99,6 +107,16 @@ class FlowPrinter(FlowExpressions):
         traits = [f"compensated: {write_name(outcome)}"] if outcome else []
         signature = self._signature(node["key"], node["params"], node, traits)
         return self.compound((f"flow {signature}", self.block(node["body"])))
+
+    def _use(self, node: Node) -> str:
+        given = {
+            "revision": node["pin"] and literal(node["pin"]),
+            "linked": node["revision"] and literal(node["revision"]),
+            "entry": node["flow"],
+        }
+        traits = [f"{name}: {self.expression(value)}" for name, value in given.items() if value]
+        origin = f" from {self.expression(literal(node['module']))}"
+        return f"use {self._signature(node['key'], node['params'], node, traits, origin)}"
 
     def _constant(self, node: Node) -> str:
         return f"const {write_name(node['key'])} = {self.expression(node['value'])}"

@@ -288,6 +288,17 @@ class PythonPrinter(Writer):
             lines.append(f"{local}.compensated({self._global('step', node['compensated'])})")
         return lines
 
+    def _use(self, node: Node) -> Lines:
+        pin = f", revision={node['pin']!r}" if node["pin"] else ""
+        signature = f"({self._signature(node['params'], node)}) -> {self._type(node['output'])}"
+        return [
+            *[f"# Linked to {node['revision']}"] * bool(node["revision"]),
+            f"@{self._std(make.std('perdure.use'))}({node['module']!r}{pin})",
+            *self.compound(
+                (f"async def {self.declared_as(node)}{signature}", ["raise NotImplementedError"])
+            ),
+        ]
+
     def _stub(self, name: str, step: Node) -> dict[str, Any]:
         local, safety = self._global("step", name), step["effect"] or {}
         settings = [f"retry={self._std(make.std('perdure.Retry'))}(3)"]

@@ -24,10 +24,12 @@ from perdure_compiler.python.units import Unit
 from perdure_core.contracts.derive import NameClass, contracts_of, declaration_of
 from perdure_core.errors import PlanError, UsageError
 from perdure_core.flows import Flow
+from perdure_core.ir import make
 from perdure_core.ir.nodes import Node, deep_recursion
 from perdure_core.ir.plan import Plan, seal_positioned
 from perdure_core.ir.sites import assign_sites
 from perdure_core.steps import Step
+from perdure_core.uses import Use
 from perdure_core.values.classes import family_of, outline_of
 from perdure_core.values.codec import loaded_class
 from perdure_core.values.instances import native_base
@@ -168,6 +170,8 @@ class Builder:
             return {"op": "step", "name": self._step(live, user)}
         elif isinstance(live, Flow):
             unit = self._flow(live, user)
+        elif isinstance(live, Use):
+            unit = self._declared(live, user)
         else:
             unit = self._reach(
                 live,
@@ -262,6 +266,9 @@ class Builder:
     def _flow(self, flow: Flow[..., Any], user: Unit | None) -> Unit:
         if self._flows.setdefault(flow.name, flow) is not flow:
             raise same_name("flows", flow, self._flows[flow.name])
+        return self._declared(flow, user)
+
+    def _declared(self, flow: Flow[..., Any] | Use[..., Any], user: Unit | None) -> Unit:
         self.project.include(inspect.unwrap(flow.function), flow.source)
         if flow in self._units:
             return self._units[flow]
@@ -290,6 +297,8 @@ class Builder:
             return self._convert_member(converter, unit, unit.owner)
         if isinstance(unit.live, Flow) and not unit.variable:
             definition = self._convert_flow(converter, unit, unit.live)
+        elif isinstance(unit.live, Use) and not unit.variable:
+            definition = self._convert_stub(converter, unit, unit.live)
         elif node["op"] == "def":
             definition = converter.convert(node)
         elif unit.variable:
@@ -321,6 +330,11 @@ class Builder:
         outcome = flow.outcome_step and self._step(flow.outcome_step, unit)
         contracts = contracts_of(flow, self.class_namer(unit))
         return {"op": "flow", **converter.function(unit.node), **contracts, "compensated": outcome}
+
+    def _convert_stub(self, converter: Converter, unit: Unit, stub: Use[..., Any]) -> Node:
+        params = converter.function(unit.node | {"body": []})["params"]
+        contracts = contracts_of(stub, self.class_namer(unit))
+        return make.node("use", module=stub.module, pin=stub.pin, params=params, **contracts)
 
     def _plan_members(self, owner: Unit) -> None:
         for index, member in enumerate(owner.node["body"]):

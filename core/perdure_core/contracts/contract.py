@@ -14,9 +14,11 @@ from perdure_core.errors import ContractError, PlanError, describe
 
 
 class Contract:
-    def __init__(self, schema: Schema, boundary: str) -> None:
+    def __init__(self, schema: Schema, boundary: str, namespace: str = "") -> None:
         self.schema = schema
         self.boundary = boundary
+        #: The module whose classes the schema names, or "" for the Plan's own.
+        self.namespace = namespace
         self._references: dict[tuple[str, bool], Shape] = {}
 
     @functools.cached_property

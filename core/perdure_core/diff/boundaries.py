@@ -12,6 +12,8 @@ from perdure_core.diff.lines import Line
 from perdure_core.ir.literals import text_of
 from perdure_core.ir.nodes import Node
 from perdure_core.ir.plan import Plan
+from perdure_core.link.linker import revisions_in
+from perdure_core.link.names import short
 
 
 def for_callers(old: Plan, new: Plan) -> Iterator[Change]:
@@ -29,12 +31,23 @@ def for_callers(old: Plan, new: Plan) -> Iterator[Change]:
 def of_flows(old: Plan, new: Plan) -> Iterator[Change]:
     for name, after in new.ir["definitions"].items():
         before = old.ir["definitions"].get(name)
-        if before and before["op"] == after["op"] == "flow":
+        if before and before["op"] == after["op"] == "use":
+            yield from _signature(name, before, after)
+        elif before and before["op"] == after["op"] == "flow":
             yield from _signature(name, before, after)
             if before["compensated"] != after["compensated"]:
                 was, now = (each["compensated"] or "nothing" for each in (before, after))
                 message = f"after compensating, {name} ran {was} and now runs {now}"
                 yield Change("review", "changed", name, message)
+
+
+def of_modules(old: Plan, new: Plan) -> Iterator[Change]:
+    """What a new revision changes is reported with its own definitions."""
+    before = revisions_in(old)
+    for module, now in revisions_in(new).items():
+        if (was := before.get(module, now)) != now:
+            message = f"module {module} was {short(was)}, is now {short(now)}"
+            yield Change("compatible", "changed", module, message)
 
 
 def of_steps(old: Plan, new: Plan) -> Iterator[Change]:

@@ -15,7 +15,7 @@ from perdure_core.diff.rows import Row, side_by_side
 from perdure_core.ir.nodes import Node, deep_recursion, walk_definitions
 from perdure_core.ir.plan import Plan
 
-_NOUNS = {"def": "function", "data": "class"}
+_NOUNS = {"def": "function", "data": "class", "use": "module stub"}
 
 
 def verdict(old: Plan, new: Plan) -> Verdict:
@@ -104,6 +104,7 @@ class Diff:
         yield from boundaries.for_callers(old, new)
         yield from boundaries.of_steps(old, new)
         yield from boundaries.of_flows(old, new)
+        yield from boundaries.of_modules(old, new)
         yield from boundaries.of_needs(list(self.old.owners), list(self.new.owners))
         found = [change for name in self.rows for change in self._in_definition(name)]
         yield from found

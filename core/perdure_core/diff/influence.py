@@ -16,7 +16,9 @@ from perdure_core.diff.lines import NAMING, Line
 from perdure_core.diff.roles import Roles, callee_of
 from perdure_core.ir.nodes import Node, children
 from perdure_core.ir.plan import Plan
+from perdure_core.link.names import namespace_of, qualified
 
+_INCOMING = {"flow": "input", "message": "contract", "use": "output"}
 _EXITS = ("return", "raise", "assert", "break", "continue")
 #: A handler or a manager may swallow an error, and so decides whether what follows runs.
 _CATCHERS = ("handler", "with", "while")
@@ -63,7 +65,7 @@ def follow(plan: Plan, lines: dict[str, list[Line]], roles: Roles, edits: Edits)
     outputs = {name: classes_in(step["output"]) for name, step in plan.ir["steps"].items()}
     for name, own in lines.items():
         for line in own:
-            for cls in _arriving(line, outputs):
+            for cls in _arriving(name, line, outputs):
                 users.setdefault(cls, set()).add(name)
     edited = edits.rewritten | edits.displaced
     pending = deque(name for name, own in lines.items() if not edited.isdisjoint(own))
@@ -76,13 +78,16 @@ def follow(plan: Plan, lines: dict[str, list[Line]], roles: Roles, edits: Edits)
     return found
 
 
-def _arriving(line: Line, outputs: dict[str, set[str]]) -> Iterator[str]:
+def _arriving(owner: str, line: Line, outputs: dict[str, set[str]]) -> Iterator[str]:
     """The classes whose instances come in from outside at this line."""
     for node in line.nodes:
         if node["op"] == "step":
-            yield from outputs[node["name"]]
-        elif node["op"] in ("flow", "message"):
-            yield from classes_in(node["input" if node["op"] == "flow" else "contract"])
+            classes = outputs[node["name"]]
+        elif node["op"] in _INCOMING:
+            classes = classes_in(node[_INCOMING[node["op"]]])
+        else:
+            continue
+        yield from (qualified(namespace_of(owner), name) for name in classes)
 
 
 class _Spread:
@@ -126,8 +131,10 @@ class _Spread:
     def run(self) -> None:
         found = self._found
         for line in self._lines:
-            for name in (*line.named("ref"), *sorted(_arriving(line, self._outputs))):
-                if name in found.results:
+            for name in (*line.named("ref"), *sorted(_arriving(self._name, line, self._outputs))):
+                # A module's result, like a step's, is any value that fits its contract.
+                is_opaque = line.kind == "use" and namespace_of(name) != namespace_of(self._name)
+                if name in found.results and (not is_opaque or name in found.raises):
                     found.values.setdefault(line, found.results[name])
                 if name in found.raises:
                     self._raise(line, found.raises[name])

@@ -9,8 +9,8 @@ from typing import Any
 from perdure_core.ir.nodes import CHILD_FIELDS, FIELDS, Node
 
 _BLOCKS = ("statement*", "member*", "branch*", "handler*", "case*")
-#: Site ids follow from the code, and contracts are compared on their own.
-_IGNORED = ("site", "contract", "input", "output")
+#: Site ids follow from the code, and contracts and modules are compared on their own.
+_IGNORED = ("site", "contract", "input", "output", "pin", "revision")
 _SCALARS = {
     op: tuple(name for name in fields if name not in (*CHILD_FIELDS[op], *_IGNORED))
     for op, fields in FIELDS.items()

@@ -143,6 +143,16 @@ GROUPS: dict[str, dict[str, Fields]] = {
             "output": "contract",
             "compensated": "text?",
         },
+        # A module's stub. Linking sets `revision`, and `flow`, a `ref` to that revision's entry.
+        "use": {
+            "module": "text",
+            "pin": "text?",
+            "revision": "text?",
+            "params": "param*",
+            "flow": "expression?",
+            "input": "contract",
+            "output": "contract",
+        },
         # A class that is known by its shape alone, such as one from another package.
         "data": {
             "name": "text",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import hashlib
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,8 @@ from perdure_core.ir.nodes import IR_VERSION, Node, walk_definitions
 from perdure_core.ir.validation import validate
 
 _DOMAIN = b"perdure.plan/1\x00"
+#: A float, a long integer, or a character that UTF-16 sorts differently.
+_MAY_NOT_BE_CANONICAL = re.compile(rb"[:,\[]-?(?:\d+[.e][-+e\d]+|\d{16,})[,\]}]|[\xf0-\xf4]")
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -58,8 +61,11 @@ class Plan:
         return {"plan_id": self.id, **self.ir, "source": msgspec.to_builtins(self.source)}
 
     @staticmethod
-    def from_json(document: Any) -> Plan:
-        """Load what `to_json` gave, refusing it if it was changed since."""
+    def from_json(document: Any, validated: bool = True) -> Plan:
+        """Load what `to_json` gave, refusing it if it was changed since.
+
+        Without `validated`, only its id is checked, which is enough for one that was sealed here.
+        """
         if not isinstance(document, dict) or "plan_id" not in document:
             raise PlanError(
                 "this is not a Plan: it has no plan_id; make one with `perdure compile`"
@@ -74,7 +80,7 @@ class Plan:
 
             plan = seal_cymule(ir["cymule"])
         else:
-            plan = seal(ir, source)
+            plan = seal(ir, source) if validated else Plan(id_of(ir), ir, source)
         if plan.id != document["plan_id"] or plan.ir != ir:
             raise PlanError(
                 "the Plan does not match its plan_id, so it was changed after it was sealed; "
@@ -85,11 +91,24 @@ class Plan:
 
 def seal(ir: Node, source: SourceMap) -> Plan:
     validate(ir)
+    return Plan(_digest(_canonical(ir)), ir, source)
+
+
+def id_of(ir: Node) -> str:
+    """For IR made from the parts of sealed Plans. Plain sorted JSON is most often canonical."""
+    plain = msgspec.json.encode(ir, order="sorted")
+    return _digest(_canonical(ir) if _MAY_NOT_BE_CANONICAL.search(plain) else plain)
+
+
+def _canonical(ir: Node) -> bytes:
     try:
-        canonical = rfc8785.dumps(ir)
+        return rfc8785.dumps(ir)
     except rfc8785.CanonicalizationError as error:
         raise PlanError(f"the Plan has no canonical form: {error}") from None
-    return Plan("sha256:" + hashlib.sha256(_DOMAIN + canonical).hexdigest(), ir, source)
+
+
+def _digest(canonical: bytes) -> str:
+    return "sha256:" + hashlib.sha256(_DOMAIN + canonical).hexdigest()
 
 
 def seal_positioned(

@@ -17,6 +17,7 @@ from perdure_core.ir.json_schemas import schema_problem
 from perdure_core.ir.literals import value_of
 from perdure_core.ir.nodes import FIELDS, IR_VERSION, Node, children, walk_definitions
 from perdure_core.ir.schema import ir_schema
+from perdure_core.link.names import MODULE_NAME, REVISION, namespace_of
 
 MAX_DEPTH = 240
 MAX_VALUES = 5_000_000
@@ -99,6 +100,9 @@ def _problems(ir: Node) -> Iterator[str]:
             contracts += [node["input"], node["output"]]
             if node["compensated"] is not None and node["compensated"] not in steps:
                 yield f"the outcome step of {owner} is not declared"
+        elif op == "use":
+            contracts += [node["input"], node["output"]]
+            yield from (f"{owner} {problem}" for problem in _stub_problems(node, definitions))
         elif op == "message":
             contracts.append(node["contract"])
         if op in _AT_LEAST and len(node[_AT_LEAST[op][0]]) < _AT_LEAST[op][1]:
@@ -120,6 +124,20 @@ def _problems(ir: Node) -> Iterator[str]:
     for name, declared in (*steps.items(), *definitions.items()):
         if "input" in declared and not _describes_parameters(declared):
             yield f"the input contract of {name} does not describe its parameters"
+
+
+def _stub_problems(stub: Node, definitions: dict[str, Node]) -> Iterator[str]:
+    if not MODULE_NAME.fullmatch(stub["module"]):
+        yield "does not name a module"
+    if not all(
+        each is None or REVISION.fullmatch(each) for each in (stub["pin"], stub["revision"])
+    ):
+        yield "has a malformed revision"
+    if stub["flow"] is not None or stub["revision"] is not None:
+        name = stub["flow"]["name"] if stub["flow"] and stub["flow"]["op"] == "ref" else ""
+        is_flow = definitions.get(name, {}).get("op") == "flow"
+        if not (stub["revision"] and is_flow and namespace_of(name) == stub["module"]):
+            yield "is not linked to a flow of its module"
 
 
 def _describes_parameters(declared: Node) -> bool:

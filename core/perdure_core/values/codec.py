@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from perdure_core.errors import UnstorableValue
 from perdure_core.ir.allowlist import ALLOWED, name_of_native, native
 from perdure_core.ir.plan import Plan
+from perdure_core.link.names import class_path, namespace_of
 from perdure_core.values import instances, kinds
 from perdure_core.values.classes import Outline, outline_of, stand_in, unparametrized
 from perdure_core.values.graph import Codec, Kind, Reader
@@ -158,20 +159,33 @@ class HostCodec(DataCodec):
             for origin in plan.source.origins
             if self._definitions.get(origin.name, {}).get("op") in ("class", "data")
         }
-        self._by_own_name: dict[str, list[str]] = {}
+        #: For the flow and for each of its modules, the classes that go by each name.
+        self._by_own_name: dict[str, dict[str, list[str]]] = {"": {}}
         for name, node in self._definitions.items():
             if node["op"] in ("class", "data"):
-                self._by_own_name.setdefault(node["name"], []).append(name)
+                own = self._by_own_name.setdefault(namespace_of(name), {})
+                own.setdefault(node["name"], []).append(name)
         self._classes: dict[str, type] = {}
         self._names: dict[type, str | None] = {}
-        for cls in at_hand:
-            if (known := self._match(cls, trusted=True)) is not None:
-                self._classes.setdefault(known, cls)
-                self._names[cls] = known
+        matched = [(cls, self._matches(cls, trusted=True)) for cls in at_hand]
+        # A class that is one namespace's own stands for another's only if nothing else does.
+        for is_last_resort in (False, True):
+            for cls, names in matched:
+                for name in names[1:] if is_last_resort else names[:1]:
+                    self._classes.setdefault(name, cls)
+                    self._names[cls] = names[0]
 
-    def _match(self, cls: type, trusted: bool) -> str | None:
+    def _matches(self, cls: type, trusted: bool) -> list[str]:
+        """One from each namespace at most, and first those that were made from this class."""
+        found = (
+            self._match(cls, own.get(cls.__name__, []), trusted)
+            for own in self._by_own_name.values()
+        )
+        home = cls.__module__, cls.__qualname__
+        return sorted(filter(None, found), key=lambda name: self._homes.get(name) != home)
+
+    def _match(self, cls: type, candidates: list[str], trusted: bool) -> str | None:
         """A class matches by name, unless the class that the Plan was made from is also here."""
-        candidates = self._by_own_name.get(cls.__name__, [])
         for name in candidates:
             if self._homes.get(name) == (cls.__module__, cls.__qualname__):
                 return name
@@ -187,18 +201,20 @@ class HostCodec(DataCodec):
 
     def plan_name(self, cls: type) -> str | None:
         if cls not in self._names:
-            self._names[cls] = self._rebuilt.plan_name(cls) or self._match(cls, trusted=False)
+            matches = iter(self._matches(cls, trusted=False))
+            self._names[cls] = self._rebuilt.plan_name(cls) or next(matches, None)
             owner = cls.__qualname__.rpartition(".")[0]
             outer = loaded_class(cls.__module__, owner) if owner else None
             if self._names[cls] is None and outer and (name := self.plan_name(outer)):
-                if self._definitions[name.partition(".")[0]]["op"] == "class":
+                if self._definitions[class_path(name)[0]]["op"] == "class":
                     self._names[cls] = f"{name}.{cls.__name__}"
         return self._names[cls]
 
     def plan_class(self, name: str) -> type:
         if name not in self._classes:
             outer, _, inner = name.rpartition(".")
-            found = getattr(self.plan_class(outer), inner, None) if outer else None
+            is_nested = len(class_path(name)) > 1
+            found = getattr(self.plan_class(outer), inner, None) if is_nested else None
             found = found or loaded_class(*self._homes.get(name, ("", "")))
             if found is None:
                 return self._rebuilt.plan_class(name)
@@ -209,7 +225,7 @@ class HostCodec(DataCodec):
         name = self.plan_name(cls)
         if name is None:
             return super().is_data(cls)
-        return bool(self._definitions[name.partition(".")[0]]["op"] == "data")
+        return bool(self._definitions[class_path(name)[0]]["op"] == "data")
 
     def remember(self, home: tuple[str, str], cls: type) -> None:
         if "__outline__" not in vars(cls):

@@ -15,9 +15,10 @@ from perdure.testing.simulator.faults import KINDS
 from perdure.testing.simulator.records import Outcome
 from perdure.testing.simulator.values import Values
 from perdure_core.context import context
-from perdure_core.errors import UsageError, describe
+from perdure_core.errors import LinkError, UsageError, describe
 from perdure_core.flows import Flow
 from perdure_core.ir.plan import Plan
+from perdure_core.link.linker import needs_linking
 from perdure_core.steps import Step
 from perdure_runtime.catalog import AnyStep, Catalog, OpenPlan
 
@@ -94,9 +95,12 @@ class Setup:
             found = compiled(source)
             plan, classes = found.plan, found.classes
             self.steps |= found.steps
-            for flow in found.flows.values():
-                if flow.outcome_step is not None:
-                    self.catalog.outcome_retries[flow.outcome_step.name] = flow.outcome_retry
+            self.catalog.add_outcomes(found.flows.values())
+        if needs_linking(plan):
+            raise LinkError(
+                f"{plan.entry} uses modules, and a simulation has no store to find them in; link it"
+                " with `perdure compile TARGET -o plan.json`, and simulate that with --app"
+            )
         if missing := sorted(plan.ir["steps"].keys() - self.steps.keys()):
             raise UsageError(
                 f"the Plan does not hold the retry policies of {', '.join(missing)}; name the file"

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from perdure_core.errors import UnstorableValue
+from perdure_core.link.names import local_name
 from perdure_core.values import instances
 from perdure_core.values.codec import DataCodec
 from perdure_core.values.graph import Kind, Reader
@@ -43,7 +44,7 @@ class FlowCodec(DataCodec):
         self.program = program
         self._class_names: dict[type, str] = {}
         for name, value in program.definitions.items():
-            if isinstance(value, type) and name.partition(":")[0] == value.__name__:
+            if isinstance(value, type) and local_name(name).partition(":")[0] == value.__name__:
                 self._name_class(value, name)
         self.by_type |= {frozen: self.by_type[base] for frozen, base in THAWED.items()}
         self.add({cls: _view(cls) for cls in (attributes.dict_keys, attributes.dict_items)})
@@ -74,7 +75,8 @@ class FlowCodec(DataCodec):
         return table.std(name)
 
     def is_data(self, cls: type) -> bool:
-        return False
+        """Another module may see it as a stand-in, so an exception must take its text along."""
+        return bool(self.program.has_modules)
 
     def remember(self, home: tuple[str, str], cls: type) -> None:
         if "__outline__" not in vars(cls):

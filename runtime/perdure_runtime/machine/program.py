@@ -6,6 +6,7 @@ import ast
 import builtins
 import contextlib
 import contextvars
+import functools
 import hashlib
 import itertools
 import json
@@ -23,6 +24,8 @@ from perdure_core.errors import PlanError, describe
 from perdure_core.ir.allowlist import ALLOWED, native
 from perdure_core.ir.nodes import Node, children, deep_recursion, walk, walk_definitions
 from perdure_core.ir.plan import Plan
+from perdure_core.link.compatibility import own_defaults
+from perdure_core.link.names import class_path, namespace_of, qualified
 from perdure_core.values.classes import Absent, Outline, is_model, plain_repr, stand_in
 from perdure_core.values.sets import OrderedSet
 from perdure_runtime.machine.code.build import SUPPORT, Code, CodeTable
@@ -34,8 +37,10 @@ from perdure_runtime.machine.constants import Freezer, changeable, type_of
 from perdure_runtime.machine.frames import PLAN_FILE, Frame, Halt
 from perdure_runtime.machine.library import attributes, table
 from perdure_runtime.machine.library.flows import FlowRef
+from perdure_runtime.machine.library.modules import ModuleRef
 from perdure_runtime.machine.library.steps import StepRef, StepSpec
 from perdure_runtime.machine.loop import Loop, running_loop
+from perdure_runtime.machine.receiving import ReceivingCodec
 from perdure_runtime.machine.stored_iterators import start_loop
 
 _loaded: weakref.WeakValueDictionary[str, Program] = weakref.WeakValueDictionary()
@@ -85,11 +90,22 @@ class Program:
         _Loader(self, plan, module).load_all()
         self.codec = FlowCodec(self)
         self.state_codec = StateCodec(self)
+        self.has_modules = any(map(namespace_of, self.definitions))
+        self._receivers: dict[tuple[Contract, str], FlowCodec] = {}
+
+    def receiver(self, contract: Contract, namespace: str | None = None) -> FlowCodec:
+        """The codec for what arrives under a contract. Only a step's has several namespaces."""
+        if not self.has_modules:
+            return self.codec
+        key = contract, contract.namespace if namespace is None else namespace
+        if key not in self._receivers:
+            self._receivers[key] = ReceivingCodec(self, *key)
+        return self._receivers[key]
 
     def class_named(self, name: str) -> Any:
         if name in ALLOWED:
             return table.std(name)
-        outer, *inner = name.split(".")
+        outer, *inner = class_path(name)
         found = self.definitions[outer]
         for attribute in inner:
             found = getattr(found, attribute)
@@ -175,20 +191,24 @@ class _Loader:
     def _key(self, kind: str, name: str) -> str:
         return self._keys.setdefault((kind, name), f"__perdure_{len(self._keys)}__")
 
-    def _outside(self, node: Node) -> str:
+    def _outside(self, module: str, node: Node) -> str:
         op, name = node["op"], node["name"]
         if op == "message":
             spelled = json.dumps([node["kind"], name, node["contract"]], sort_keys=True)
             name = hashlib.sha256(spelled.encode()).hexdigest()[:16]
+        if op in ("message", "step"):  # what they bring back takes the module's own classes
+            name = qualified(module, name)
         key = self._key(op, name)
         if op != "ref" and key not in self._namespace:
             if op == "message":
                 value: Any = Contract(
-                    node["contract"], f"the {node['kind']} {node['name'] or ''}".strip()
+                    node["contract"], f"the {node['kind']} {node['name'] or ''}".strip(), module
                 )
                 self._program.messages.append((node["kind"], node["name"], value))
+            elif op == "step":
+                value = StepRef(node["name"], {"namespace": module} if module else {})
             else:
-                value = table.std(name) if op == "std" else StepRef(name, {})
+                value = table.std(name)
             self._namespace[key] = self._program.shared[f"{op} {name}"] = value
         return key
 
@@ -227,13 +247,18 @@ class _Loader:
         self._namespace[key] = self._program.definitions[name] = value
 
     def _evaluate(self, name: str, node: Node) -> Any:
-        emitter = Emitter(self._places, self._outside, self._native, self._class_state)
+        outside = functools.partial(self._outside, namespace_of(name))
+        emitter = Emitter(self._places, outside, self._native, self._class_state)
         emitter.annotate = lambda annotation: self._annotation(emitter, annotation)
         place = self._places[id(node)]
         if node["op"] == "flow":
             statement = emitter.function("flow", node, is_async=True)
         elif node["op"] == "constant":
             statement = at(place, assign("value", emitter.expression(node["value"])))
+        elif node["op"] == "use":
+            parts = [node["flow"], *own_defaults(node).values()]
+            items = [emitter.expression(part) if part else ast.Constant(None) for part in parts]
+            statement = at(place, assign("value", ast.Tuple(items, ast.Load())))
         elif node["op"] == "data":
             lists = [
                 ast.Tuple(list(map(emitter.expression, node[key])), ast.Load())
@@ -248,6 +273,8 @@ class _Loader:
             return stand_in(
                 Outline(node["name"], node["family"], value[0], fields, value[1], absent), refuse
             )
+        if node["op"] == "use":
+            return ModuleRef(name, node, value[0], dict(zip(own_defaults(node), value[1:])))
         return FlowRef(name, node, value) if node["op"] == "flow" else value
 
     def _run(self, code: types.CodeType) -> Any:

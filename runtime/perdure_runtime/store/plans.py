@@ -41,7 +41,7 @@ def listed(db: Database) -> list[tuple[int, str, str, int]]:
     return db.rows(f"SELECT key, id, {entry}, created_at FROM plans ORDER BY key DESC")
 
 
-def load(db: Database, key: int) -> Plan:
+def load(db: Database, key: int, validated: bool = True) -> Plan:
     plan_id, source, ir = db.row("SELECT id, source, ir FROM plans WHERE key = ?", (key,))
     try:
         document = {
@@ -53,4 +53,4 @@ def load(db: Database, key: int) -> Plan:
         raise PlanError(
             f"the stored Plan {plan_id} is damaged; restore the store from a backup"
         ) from None
-    return Plan.from_json(document)
+    return Plan.from_json(document, validated)

@@ -31,6 +31,16 @@ MIGRATIONS = ["""
     );
     CREATE INDEX deployments_by_flow ON deployments (flow, key);
 
+    -- A module's revisions are Plans. Its newest is that of its last row.
+    CREATE TABLE publications (
+        key INTEGER PRIMARY KEY,
+        module TEXT NOT NULL,
+        plan INTEGER NOT NULL,
+        at INTEGER NOT NULL,
+        actor TEXT NOT NULL
+    );
+    CREATE INDEX publications_by_module ON publications (module, key);
+
     CREATE TABLE rollouts (
         key INTEGER PRIMARY KEY,
         flow TEXT NOT NULL,

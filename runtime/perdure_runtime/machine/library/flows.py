@@ -8,6 +8,7 @@ from typing import Any
 from perdure_core.contracts.contract import Contract, Parameters
 from perdure_core.errors import RunCancelled, RunFailed, UsageError
 from perdure_core.ir.nodes import Node
+from perdure_core.link.names import namespace_of
 from perdure_runtime.machine.code.resumable import resumable
 from perdure_runtime.machine.frames import Awaitable, Halt, begin, deliberate
 from perdure_runtime.machine.library.operations import APPLIED, Operation
@@ -24,8 +25,8 @@ class FlowRef:
         self.__name__ = self.name = name
         self.function = function
         self.parameters = Parameters(name, definition["params"])
-        self.input = Contract(definition["input"], f"the input of {name}")
-        self.output = Contract(definition["output"], f"the result of {name}")
+        self.input = Contract(definition["input"], f"the input of {name}", namespace_of(name))
+        self.output = Contract(definition["output"], f"the result of {name}", namespace_of(name))
         self.outcome_step: str | None = definition["compensated"]
 
     def __repr__(self) -> str:
@@ -37,6 +38,8 @@ class FlowRef:
 
 class FlowCall(Awaitable):
     _started = False
+    #: For a call of a module, the stub that it came through.
+    caller: FlowRef | None = None
 
     def __init__(self, flow: FlowRef, arguments: dict[str, Any]) -> None:
         self._flow = flow
@@ -100,6 +103,7 @@ class Child(Future):
         self.id = f"{loop.run_id}/{self._serial}-{loop.token[:6]}" if run_id is None else run_id
         self.attached = attached
         self._scope = loop.current.scope
+        self._called = call.caller or call._flow
         arguments = loop.program.codec.encode(call.checked_arguments())
         self._starting = system_step(
             START, flow=call._flow.name, id=self.id, args=arguments, handle=self._serial
@@ -124,7 +128,7 @@ class Child(Future):
 
     def ended(self, state: str, reason: str, value: bytes) -> None:
         self._outlived_cancel = self._cancelling is not None
-        decode = self._loop.program.codec.decode
+        decode = self._loop.program.receiver(self._called.output).decode
         if state == "completed":
             self.set_result(decode(value))
         elif state == "cancelled" and self._cancelling is not None:

@@ -50,6 +50,8 @@ class Operation(Future):
     #: The Plan's safety profile, for a mutating effect.
     safety: dict[str, Any] | None = None
     scope: Any = None
+    #: The module that called it, or "" for the Plan's own code.
+    namespace = ""
     retry: Retry | None = None
     timeout: float | None = None
     undoes: Undo | None = None
@@ -247,13 +249,19 @@ class Operation(Future):
             return self.role in ("call", "system")
         if then != "give_up" or self.role != "call":
             return False
-        return self.is_asked_for(self._loop.program.codec.decode(self.error))
+        return self.is_asked_for(self._decode(self.error))
+
+    def _decode(self, value: bytes) -> Any:
+        program = self._loop.program
+        if not program.has_modules or self.role == "system":
+            return program.codec.decode(value)
+        return program.receiver(program.steps[self.step].output, self.namespace).decode(value)
 
     def _deliver(self, value: bytes) -> None:
-        self.set_result(self._loop.program.codec.decode(value))
+        self.set_result(self._decode(value))
 
     def _raise(self) -> None:
-        self._fail(deliberate(self._loop.program.codec.decode(self.error)))
+        self._fail(deliberate(self._decode(self.error)))
 
     def _abandon(self) -> None:
         if self.role == "call":

@@ -16,6 +16,7 @@ from perdure_runtime.machine.library import (
     flows,
     iterators,
     locks,
+    modules,
     operations,
     pure,
     recorded,
@@ -101,9 +102,9 @@ def std(name: str) -> Any:
 @functools.cache
 def parts() -> dict[str, Any]:
     """The machine's own classes and functions, by the names that checkpoints use."""
-    modules = [frames, loop, sets, attributes, digests, flows, iterators, locks, operations, pure]
+    homes = [frames, loop, sets, attributes, digests, flows, iterators, locks, operations, pure]
     found: dict[str, Any] = {}
-    for module in [*modules, recorded, scopes, steps, supervision, tasks, waits]:
+    for module in [*homes, modules, recorded, scopes, steps, supervision, tasks, waits]:
         for name, thing in vars(module).items():
             if (
                 inspect.isclass(thing) or inspect.isfunction(thing)

@@ -48,7 +48,7 @@ def delivery(loop: Loop, message: events.Message) -> tuple[Any, ...]:
 def take(mailbox: Mailbox, contract: Contract) -> tuple[str, Any] | None:
     """The first message that fits. Two waits for one name can want different types."""
     for index, (key, encoded) in enumerate(mailbox.messages):
-        value = current_loop().program.codec.decode(encoded)
+        value = current_loop().program.receiver(contract).decode(encoded)
         try:
             contract.check(value)
         except ContractError:
