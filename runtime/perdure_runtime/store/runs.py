@@ -53,6 +53,9 @@ class Row(NamedTuple):
             )
             return Standing("waiting", reason, 0, (Wait("worker", self.absent_build),))
         found = _decode_standing(self.encoded_standing)
+        if self.absent_build and found.state == self.state == "waiting":
+            note = f"; no worker has its build, {self.absent_build!r}"
+            return msgspec.structs.replace(found, reason=found.reason + note)
         return found if found.state == self.state else Standing(self.state)
 
 
