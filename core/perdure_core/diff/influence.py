@@ -72,7 +72,7 @@ def follow(plan: Plan, lines: dict[str, list[Line]], roles: Roles, edits: Edits)
     while pending:
         name = pending.popleft()
         before = name in found.results, name in found.raises
-        _Spread(name, lines[name], found, outputs).run()
+        _Spread(name, lines[name], found, outputs, roles.raising).run()
         if before != (name in found.results, name in found.raises):
             pending += sorted(users.get(name, set()).difference(pending))
     return found
@@ -94,9 +94,15 @@ class _Spread:
     """One definition. A change to a variable is felt from a line's index on."""
 
     def __init__(
-        self, name: str, lines: list[Line], found: Influence, outputs: dict[str, set[str]]
+        self,
+        name: str,
+        lines: list[Line],
+        found: Influence,
+        outputs: dict[str, set[str]],
+        raising: set[str],
     ) -> None:
         self._name, self._lines, self._found, self._outputs = name, lines, found, outputs
+        self._raising = raising
         self._changed: dict[str, tuple[float, Line]] = {}
         self._readers: defaultdict[str, list[Line]] = defaultdict(list)
         self._sharing: defaultdict[str, set[str]] = defaultdict(set)
@@ -164,9 +170,10 @@ class _Spread:
         if line.kind not in ("flow", "def", "class") or line in found.guards:
             for inner in self._under[line]:
                 self._mark(found.guards, inner, cause)
-        if line.kind == "assert" or line.kind == "raise" and is_guarded:
+        may_raise = line.kind == "assert" or not self._raising.isdisjoint(line.named("ref"))
+        if may_raise or line.kind == "raise" and is_guarded:
             self._raise(line, cause)
-        elif line.kind in _CATCHERS or line.kind in _EXITS and is_guarded:
+        if line.kind in _CATCHERS or line.kind in _EXITS and is_guarded:
             self._guard_the_rest(line, cause)
         if line.kind == "raise":
             found.results.setdefault(self._name, cause)  # a caller's handler sees what is raised

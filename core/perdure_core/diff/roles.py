@@ -36,20 +36,18 @@ class Roles:
         self._steps = plan.ir["steps"]
         #: For each definition, those that mention it.
         self.users: defaultdict[str, set[str]] = defaultdict(set)
-        #: The definitions that hold an effect or a wait, or reach one.
-        self.acting: set[str] = set()
+        acting, raising = set(), set()
         for name, own in lines.items():
             for line in own:
+                if line.kind in ("raise", "assert"):
+                    raising.add(name)
                 for node in line.nodes:
                     if node["op"] == "ref":
                         self.users[node["name"]].add(name)
                     elif node["op"] in ("step", "std") and self._acts(node):
-                        self.acting.add(name)
-        pending = list(self.acting)
-        while pending:
-            reached = self.users[pending.pop()] - self.acting
-            self.acting |= reached
-            pending += reached
+                        acting.add(name)
+        #: The definitions that reach an effect or a wait, and those that reach a `raise`.
+        self.acting, self.raising = self._with_users(acting), self._with_users(raising)
         every = [line for own in lines.values() for line in own]
         #: For each line that can act, what it does, in words.
         self.acts = {line: found for line in every if (found := self._named_acts(line))}
@@ -57,6 +55,14 @@ class Roles:
             for line in every:
                 if line not in self.acts and any(map(_is_opaque, line.nodes)):
                     self.acts[line] = ["a call that may reach an effect or a wait"]
+
+    def _with_users(self, names: set[str]) -> set[str]:
+        pending = list(names)
+        while pending:
+            reached = self.users[pending.pop()] - names
+            names |= reached
+            pending += reached
+        return names
 
     def _acts(self, node: Node) -> bool:
         if node["op"] == "step":
