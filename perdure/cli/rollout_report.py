@@ -74,7 +74,7 @@ def text_of(found: dict[str, Any]) -> str:
     ]
     lines += ["", table([["ARM", "PLAN", "BUILD", *map(str.upper, _COUNTS)], *arms])]
     lines += [
-        f"no worker of the {side}'s build is up: `perdure worker APP --build {arm['build']}`"
+        f"no worker of the {side}'s build is up, so its Runs wait; start one"
         for side, arm in found["arms"].items()
         if is_live and arm["build"] and not arm["has_worker"]
     ]

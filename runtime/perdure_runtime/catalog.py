@@ -95,7 +95,8 @@ def unfit_to_serve(sealed: Node, offered: Node) -> str | None:
         return "it has changed between a mutating effect and a step that is safe to repeat"
     if problem := misfit(sealed["input"], offered["input"]):
         return f"its arguments no longer fit: {problem}"
-    if problem := misfit(offered["output"], sealed["output"]):
+    # A result without an annotation promises nothing, and is checked each time it comes.
+    if offered["output"] and (problem := misfit(offered["output"], sealed["output"])):
         return f"its result no longer fits: {problem}"
     return None
 

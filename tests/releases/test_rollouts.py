@@ -247,6 +247,9 @@ async def test_what_is_refused(shop):
     await shop.deploy(shop.version("v1"))
     with pytest.raises(UsageError, match="nothing to compare"):
         await shop.begin(shop.version("v1"))
+    async with shop.engine(edited := shop.version("v1", body="new")):
+        with pytest.raises(UsageError, match="its Runs would wait"):
+            await shop.begin(edited)
     await shop.begin(v2 := shop.version("v2"))
     for again in (shop.begin, shop.deploy):
         with pytest.raises(Conflict, match="under way"):

@@ -81,6 +81,12 @@ def _arms(
     build = baseline_build or head.pin or _running_build(db, flow, head, code)
     if not build:
         raise UsageError("the baseline's build is not known; name it with --baseline-build")
+    running = heads.worker_builds(db)
+    if baseline_build is None and running and build not in running:
+        raise UsageError(
+            f"no worker that is up has the baseline's build, {build!r}, so its Runs would wait;"
+            " start one, or name the build with --baseline-build"
+        )
     if build == code.build and deploying.step_changes(head.steps, code.steps):
         raise UsageError(f"the arms' steps differ, so they cannot both be build {build!r}")
     return msgspec.structs.replace(head, build=build, pinned=True), code._replace(pinned=True)
