@@ -6,6 +6,7 @@ import pytest
 from support.modules import import_source
 
 from perdure.compiling import compiled
+from perdure_core.cymule.lowering import seal_cymule
 from perdure_core.diff.compare import Diff, verdict
 from perdure_core.diff.sites import match_sites
 
@@ -161,6 +162,23 @@ def flow_of(folder, body):
 def test_an_edit_reaches_an_effect_through(case, tmp_path):
     old, new = (flow_of(tmp_path, INDIRECT[case].replace("EDIT", value)) for value in "12")
     assert verdict(old, new) == verdict(new, old) == "review"
+
+
+def cymule_plan(requirements, schema=True):
+    typed = {"input_schema": schema, "output_schema": True}
+    call = {"op": "call", "id": "first", "component": "greet", "input": {"kind": "input"}}
+    body = {"steps": [call], "result": {"kind": "input"}}
+    parts = {
+        "components": [{"id": "greet", **typed, "requirements": requirements}],
+        "definitions": [{"id": "main", **typed, "body": body}],
+    }
+    return seal_cymule({"ir_version": "cymule.ir/2", "name": "hello", "entry": "main", **parts})
+
+
+def test_a_cymule_plan_has_requirements_and_any_schema():
+    assert verdict(cymule_plan({}), cymule_plan({"gpu": "yes"})) == "review"
+    odd, even = ({"not": {"multipleOf": 2}}, {"multipleOf": 2})
+    assert verdict(cymule_plan({}, odd), cymule_plan({}, even)) == "breaking"
 
 
 def labels(matched):

@@ -63,6 +63,19 @@ def of_steps(old: Plan, new: Plan) -> Iterator[Change]:
             yield from _safety(name, before, after)
 
 
+def of_cymule(old: Plan, new: Plan) -> Iterator[Change]:
+    """What Cymule's Plans declare of a step, and the IR does not hold."""
+    for kind in ("components", "effects"):
+        before, after = (
+            {each["id"]: each for each in plan.ir.get("cymule", {}).get(kind, ())}
+            for plan in (old, new)
+        )
+        for name in sorted(before.keys() & after.keys()):
+            for part in ("requirements", "profile"):
+                if before[name].get(part) != after[name].get(part):
+                    yield Change("review", "safety", name, f"the {part} of {name} changed")
+
+
 def of_needs(old: list[Line], new: list[Line]) -> Iterator[Change]:
     """The messages and queues that the lines of two Plans name."""
     before, after = _messages(old), _messages(new)

@@ -105,6 +105,7 @@ class Diff:
         yield from boundaries.of_steps(old, new)
         yield from boundaries.of_flows(old, new)
         yield from boundaries.of_modules(old, new)
+        yield from boundaries.of_cymule(old, new)
         yield from boundaries.of_needs(list(self.old.owners), list(self.new.owners))
         found = [change for name in self.rows for change in self._in_definition(name)]
         yield from found
