@@ -1,9 +1,12 @@
 """A module and its caller each have their own classes, and values cross between them by value."""
 
 import pytest
+from support.cli import perdure
 
 from perdure import RunFailed, RunSuspended
 from perdure.testing import TestEngine
+from perdure_compiler.flow.build import FlowFile
+from perdure_compiler.printers.flow import FlowPrinter
 
 MODULE = """
 class Region(enum.Enum):
@@ -122,6 +125,24 @@ async def test_each_side_sees_its_own_classes_also_after_a_restart(engine, progr
         await engine.restart()
     found = await run.result()
     assert found == (app.Tax(amount=20), True, "the caller's tax", "the caller's order")
+
+
+async def test_a_linked_plan_whose_classes_differ_prints_and_compiles_back(engine, program):
+    run = await engine.start(caller(program, "    return (await tax(order)).amount").main(10))
+    plan = run._plan.plan
+    assert FlowFile("printed.flow", FlowPrinter(plan.ir).plan()).plan("main").id == plan.id
+
+
+async def test_a_client_without_the_source_reads_and_writes_the_modules_classes(program, tmp_path):
+    async with TestEngine(tmp_path / "store.db") as engine:
+        await engine.publish(program(MODULE).sales_tax, name="pricing.tax")
+        engine.fail("look_up", ConnectionError("down"))
+        app = caller(program, "    return await tax(order)")
+        run = await engine.start(app.main(10), id="r")
+        assert (await engine.parked(run)).state == "suspended"
+        result = '{"net": 4000, "region": "us"}'
+        perdure("runs", "resolve", "r", "--applied", result, "--db", "store.db", cwd=tmp_path)
+        assert await run.result() == app.Tax(amount=8000)
 
 
 async def test_arguments_are_copies(engine, program):
