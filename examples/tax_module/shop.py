@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
+from typing import Literal
 
 from perdure import Retry, effect, flow, use, wait
 
@@ -10,7 +11,7 @@ from perdure import Retry, effect, flow, use, wait
 @dataclass
 class Sale:
     net: Decimal
-    country: str
+    country: Literal["DE", "FR"]
 
 
 @use("pricing.tax")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import Literal
 
 from perdure import flow
 
@@ -11,7 +12,7 @@ RATES = {"DE": Decimal("0.19"), "FR": Decimal("0.20")}
 @dataclass
 class Sale:
     net: Decimal
-    country: str
+    country: Literal["DE", "FR"]
 
 
 @flow

@@ -10,11 +10,10 @@ from perdure_core.contracts.derive import declaration_of
 from perdure_core.contracts.fit import misfit
 from perdure_core.errors import ContractError, UsageError
 from perdure_core.flows import Flow
-from perdure_core.ir.allowlist import ALLOWED
 from perdure_core.ir.nodes import Node
 from perdure_core.ir.plan import Plan
 from perdure_core.link.linker import needs_linking
-from perdure_core.link.names import class_path, local_name, namespace_of, qualified
+from perdure_core.link.names import class_path, qualified
 from perdure_core.policies import Retry
 from perdure_core.steps import Step
 from perdure_core.values.codec import HostCodec
@@ -154,14 +153,9 @@ class OpenPlan:
                 raise ContractError(contract.boundary, "", halt.reason) from None
 
     def _class_named(self, namespace: str, name: str) -> Any:
-        definitions, outer = self.program.definitions, class_path(name)[0]
-        if qualified(namespace, outer) not in definitions:
-            # A step's contract has no namespace, and it may be a module's step.
-            owner = next((each for each in definitions if local_name(each) == outer), None)
-            if owner is None or name in ALLOWED:
-                return self.codec.std(name)
-            namespace = namespace_of(owner)
-        return self.codec.plan_class(qualified(namespace, name))
+        own = qualified(namespace, name)
+        is_std = class_path(own)[0] not in self.program.definitions
+        return self.codec.std(name) if is_std else self.codec.plan_class(own)
 
     def message(self, kind: str, name: str, value: Any) -> bytes:
         """Check a message against the waits that could take it."""

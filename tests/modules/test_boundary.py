@@ -135,12 +135,13 @@ async def test_a_linked_plan_whose_classes_differ_prints_and_compiles_back(engin
 
 async def test_a_client_without_the_source_reads_and_writes_the_modules_classes(program, tmp_path):
     async with TestEngine(tmp_path / "store.db") as engine:
-        await engine.publish(program(MODULE).sales_tax, name="pricing.tax")
-        engine.fail("look_up", ConnectionError("down"))
+        module = program(MODULE.replace("@component", "@effect(retry=NoRetry('once'))"))
+        await engine.publish(module.sales_tax, name="pricing.tax")
+        engine.lose_reply("look_up")
         app = caller(program, "    return await tax(order)")
         run = await engine.start(app.main(10), id="r")
         assert (await engine.parked(run)).state == "suspended"
-        result = '{"net": 4000, "region": "us"}'
+        result = '{"net": 4000, "region": "us", "exempt": true}'
         perdure("runs", "resolve", "r", "--applied", result, "--db", "store.db", cwd=tmp_path)
         assert await run.result() == app.Tax(amount=8000)
 

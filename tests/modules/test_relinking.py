@@ -134,6 +134,13 @@ async def test_a_new_amount_for_the_modules_own_effect_is_blocked(shop):
     )
 
 
+async def test_another_exception_is_blocked_since_another_handler_may_take_it(shop):
+    await shop.publish(2, "if net < 0: raise KeyError")
+    await shop.deploy("checkout")
+    assert flows((await shop.publish(3, "if net < 0: raise KeyError")).relinked) == ["checkout"]
+    assert flows((await shop.publish(3, "if net < 0: raise ValueError")).blocked) == ["checkout"]
+
+
 async def test_a_blocked_revision_does_not_ride_in_with_another_module(shop):
     await shop.publish(3, "await report(net)")
     fee = await shop.publish(1, name="fee")

@@ -177,6 +177,8 @@ class _Spread:
             self._guard_the_rest(line, cause)
         if line.kind == "raise":
             found.results.setdefault(self._name, cause)  # a caller's handler sees what is raised
+            if namespace_of(self._name):  # and it must be followed out of a module
+                found.raises.setdefault(self._name, cause)
         if not _only_speaks(line):
             self._alert_handlers(line, cause)
 

@@ -207,6 +207,8 @@ class _Loader:
                 self._program.messages.append((node["kind"], node["name"], value))
             elif op == "step":
                 value = StepRef(node["name"], {"namespace": module} if module else {})
+                spec = self._program.steps[node["name"]]
+                spec.input.namespace = spec.output.namespace = module  # for values given as JSON
             else:
                 value = table.std(name)
             self._namespace[key] = self._program.shared[f"{op} {name}"] = value
