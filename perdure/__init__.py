@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from perdure.client import AsyncClient
     from perdure.engine import Engine
     from perdure.loading import load
-    from perdure.records import HistoryEntry, Output, Status
+    from perdure.records import HistoryEntry, Output, Replay, Status
     from perdure.run import Run
     from perdure.sync import Client, SyncRun
     from perdure_compiler.diagnostics import CompileError
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AsyncClient", "Child", "Client", "CompileError", "Component", "Conflict", "ContractError",
     "Effect", "Engine", "Flow", "HistoryEntry", "Invocation", "LinkError", "NoRetry", "NotApplied",
-    "Output", "PerdureError", "Plan", "PlanError", "Rejected", "Request", "Retry", "Run",
+    "Output", "PerdureError", "Plan", "PlanError", "Rejected", "Replay", "Request", "Retry", "Run",
     "RunCancelled", "RunError", "RunFailed", "RunFinished", "RunNotFound", "RunSuspended",
     "StalePrecondition", "Status", "StepContext", "StoreError", "SyncRun", "UnstorableValue",
     "UsageError", "component", "context", "effect", "flow", "load", "publish", "scope", "start",

@@ -74,8 +74,6 @@ class Loop:
         self.operations: dict[int, Any] = {}
         #: Whatever needs an operator before the Run can go on.
         self.stuck: dict[int, Any] = {}
-        #: Effects that were taken not to have happened, in case a late answer says otherwise.
-        self.denied: list[int] = []
         #: Effects whose doubt was closed unanswered: the last send, and if it was taken as applied.
         self.presumed: dict[int, tuple[int, bool]] = {}
         self.mailboxes: dict[tuple[str, str], Any] = {}
