@@ -4,7 +4,18 @@ from __future__ import annotations
 
 import typer
 
-from perdure.cli import check, modules, plans, releases, rollouts, runs, simulate, working
+from perdure.cli import (
+    check,
+    migrating,
+    modules,
+    plans,
+    releases,
+    rollouts,
+    runs,
+    shadowing,
+    simulate,
+    working,
+)
 
 app = typer.Typer(
     help="Durable execution for Python.",
@@ -13,8 +24,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in (check, plans, working, simulate, releases):
+for _module in (check, plans, working, simulate, releases, migrating):
     app.add_typer(_module.verbs)
+runs.app.add_typer(migrating.run_verbs)
+rollouts.app.add_typer(shadowing.verbs)
 app.add_typer(runs.app, name="runs")
 app.add_typer(releases.plans_app, name="plans")
 app.add_typer(rollouts.app, name="rollout")

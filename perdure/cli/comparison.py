@@ -18,9 +18,12 @@ from perdure_core.diff.rows import Row
 from perdure_core.ir.nodes import Node
 from perdure_core.ir.plan import Plan
 from perdure_runtime.evolution.deploying import step_changes
+from perdure_runtime.evolution.migration.moving import count_movable
 from perdure_runtime.store import heads, plans
 from perdure_runtime.store.sqlite import Database
 
+#: So that a diff stays quick however many Runs are live.
+_PROVED_RUNS = 2000
 MEANINGS = {
     "identical": "The Plans are the same.",
     "compatible": "No effect, wait or contract is touched.",
@@ -57,6 +60,8 @@ class Comparison:
         self.step_changes = step_changes(old.code, new.code)
         #: How many unfinished Runs of the old Plan stand at each place. None without a store.
         self.places: Counter[int] | None = None
+        #: How many of them could migrate, and how many were looked at.
+        self.movable = self.proved = 0
 
     @property
     def needs_approval(self) -> bool:
@@ -65,6 +70,8 @@ class Comparison:
     def count_runs(self, db: Database) -> None:
         keys = plans.with_prefix(db, self.old.plan.id)
         self.places = Counter(heads.live_places(db, keys[0]) if keys else ())
+        if self.places and self.verdict != "identical":
+            self.movable, self.proved = count_movable(db, keys[0], self.new.plan, _PROVED_RUNS)
 
     def live_at(self, line: Line | None) -> int:
         if not self.places or line not in self.diff.old.owners or line is None:
@@ -79,9 +86,11 @@ class Comparison:
         if not self.places:
             return ""
         total = self.places.total()
+        sample = f" of the oldest {self.proved}" * (self.proved == _PROVED_RUNS < total)
+        migration = f", unless `perdure migrate` moves it: {self.movable}{sample} could move"
         return (
             f"{total} live Run{'s' * (total > 1)} on the old Plan, {self.affected_runs} of them at"
-            " an affected site. A Run stays on its Plan."
+            f" an affected site. A Run stays on its Plan{migration * bool(self.proved)}."
         )
 
     def position(self, change: Change) -> tuple[str, int] | tuple[None, None]:
@@ -100,6 +109,7 @@ class Comparison:
         impact = None
         if self.places is not None:
             impact = {"live_runs": self.places.total(), "at_affected_sites": self.affected_runs}
+            impact |= {"could_migrate": self.movable, "tried_to_migrate": self.proved}
         return {
             "verdict": self.verdict,
             "old": self.old.plan.id,

@@ -68,7 +68,7 @@ def test_deploy_needs_approval_and_warns_of_what_live_runs_need(project):
 
     refused = project.json("deploy", TARGET, expect=1)
     assert refused["verdict"] == "review" and refused["needs_approval"]
-    assert refused["impact"] == {"live_runs": 1, "at_affected_sites": 1}
+    assert refused["impact"].items() >= {"live_runs": 1, "at_affected_sites": 1}.items()
     assert [each["line"] for each in refused["changes"] if each["live_runs"]] == [15]
     assert "may still need the undo of charge" in refused["warnings"][0]
 

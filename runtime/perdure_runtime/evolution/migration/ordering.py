@@ -1,0 +1,198 @@
+"""Finds what an edit moved across a site, which a Run that stands there would skip or repeat."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from perdure_core.diff.roles import callee_of
+from perdure_core.ir.nodes import Node, children
+from perdure_runtime.evolution.migration import Blocked
+from perdure_runtime.evolution.migration.outline import (
+    Outline,
+    Spelling,
+    message_of,
+    spelled,
+    waits,
+)
+from perdure_runtime.evolution.migration.positions import Position
+
+BEFORE, HERE, AFTER = "before", "here", "after"
+_STATEMENTS = ("assign", "update", "do", "delete", "raise", "assert")
+_STATEMENT = "a statement"
+
+
+class Zone(NamedTuple):
+    side: str
+    loops: int = 0
+    #: In the past, the scopes that decide what became of an effect's undo.
+    scopes: tuple[Any, ...] = ()
+    #: It was staged or put aside here, and runs at some other time.
+    is_deferred: bool = False
+
+
+class Act(NamedTuple):
+    """Something that must happen neither twice nor never."""
+
+    title: str
+    #: Tells apart the acts that share a title, but are never each other's edits.
+    identity: Spelling
+    zone: Zone
+    #: How it is called and guarded. Empty for what is safe to repeat.
+    spelling: Spelling = ()
+    guards: Spelling = ()
+
+
+class Shift(NamedTuple):
+    """How the code around one site differs between two Plans."""
+
+    where: str
+    old: Counter[Act]
+    new: Counter[Act]
+
+
+class _Context(NamedTuple):
+    zone: Zone
+    guards: Spelling = ()
+    is_awaited: bool = False
+    #: The functions that are being looked into, so that recursion ends.
+    inside: frozenset[int] = frozenset()
+
+    @property
+    def timing(self) -> Zone:
+        return self.zone if self.is_awaited else self.zone._replace(is_deferred=True)
+
+
+def acts_around(position: Position) -> Counter[Act]:
+    finder, own = _Finder(position.outline), frozenset({id(position.function)})
+    found: Counter[Act] = Counter()
+    for part in position.parts():
+        zone = (
+            Zone(BEFORE, part.loops, (part.managers,)) if part.is_past else Zone(AFTER, part.loops)
+        )
+        found.update(finder.acts(part.node, _Context(zone, inside=own)))
+    if call := position.call:
+        here = _Context(Zone(HERE), is_awaited=True, inside=own)
+        found.update(finder.acts(call, here))
+    return found
+
+
+class _Finder:
+    def __init__(self, outline: Outline) -> None:
+        self._outline = outline
+
+    def acts(self, node: Node, context: _Context) -> Iterator[Act]:
+        op, parts = node["op"], children(node)
+        if op == "def":
+            return  # its acts count where it is named
+        if op in _STATEMENTS and len(context.inside) == 1 and not waits(node):
+            yield Act(_STATEMENT, spelled(node), Zone(*context.zone[:2]), ())
+        if op == "await":
+            context = context._replace(is_awaited=True)
+            if node["value"]["op"] != "call" or callee_of(node["value"])["op"] == "name":
+                yield Act("an `await`", spelled(node), context.zone, ())
+        elif op in ("branch", "while"):
+            context = context._replace(guards=context.guards + spelled(node["test"]))
+        elif op == "with" and node["manager"].get("keywords") and context.zone.side == BEFORE:
+            scopes = (*context.zone.scopes, spelled(node["manager"]))
+            context = context._replace(zone=context.zone._replace(scopes=scopes))
+        elif op == "call" and callee_of(node)["op"] in ("step", "std"):
+            yield from self._named(node, context)
+            parts = parts[1:]
+        elif op == "step":
+            yield self._step(node, node, context._replace(is_awaited=False))
+        for function in self._functions(node):
+            if id(function) not in context.inside:
+                inner = _Context(
+                    context.timing, context.guards, False, context.inside | {id(function)}
+                )
+                for part in function.get("body") or children(function):
+                    yield from self.acts(part, inner)
+        for part in parts:
+            yield from self.acts(part, context)
+
+    def _named(self, call: Node, context: _Context) -> Iterator[Act]:
+        """The step, wait or child that a call names outright."""
+        callee = callee_of(call)
+        if callee["op"] == "step":
+            yield self._step(callee, call, context)
+        elif message := message_of(call):
+            yield Act(f"the wait for {message}", (), Zone(*context.zone[:2]), ())
+        elif callee.get("name") == "perdure.start":
+            yield Act("the start of a child Run", (), context.zone, spelled(call))
+
+    def _step(self, step: Node, call: Node, context: _Context) -> Act:
+        effect = self._outline.steps[step["name"]]["effect"]
+        if not effect or not effect["mutates"]:
+            return Act(step["name"], (), Zone(*context.zone[:2]), ())
+        return Act(step["name"], (), context.timing, spelled(call), context.guards)
+
+    def _functions(self, node: Node) -> list[Node]:
+        """Those that a name may stand for."""
+        if node["op"] == "ref":
+            definition = self._outline.definitions[node["name"]]
+            if definition["op"] != "class":
+                return [definition]
+            return [m for m in definition["body"] if m["op"] == "def" and m["name"][:2] == "__"]
+        return self._outline.inner.get(node["name"], []) if node["op"] in ("name", "attr") else []
+
+
+def check_order(shifts: Iterable[Shift], old: Outline, new: Outline) -> list[str]:
+    """For all of a Run's frames together. Gives the new steps that lie behind it."""
+    totals: defaultdict[tuple[str, Spelling], Counter[str]] = defaultdict(Counter)
+    where = ""
+    for shift in shifts:
+        where = where or shift.where
+        _check_frame(shift)
+        _check_undos(shift, old, new)
+        for sign, acts in ((-1, shift.old), (1, shift.new)):
+            for act, count in acts.items():
+                totals[act.title, act.identity][act.zone.side] += sign * count
+    for (title, _), net in totals.items():
+        if net[BEFORE] * net[AFTER] < 0:  # from one function to another
+            raise _moved(title, where, repeats=net[AFTER] > 0)
+    return sorted(
+        title for (title, identity), net in totals.items() if net[BEFORE] > 0 and not identity
+    )
+
+
+def _check_frame(shift: Shift) -> None:
+    lost, gained = _by_title(shift.old - shift.new), _by_title(shift.new - shift.old)
+    for key, acts in lost.items():
+        for act in acts:
+            # Of two alike, on either side, one is gone: nothing says that it was this one.
+            is_gone = act.spelling and not gained[key]
+            twins = [e for e in shift.new if e.spelling == act.spelling] if is_gone else []
+            for other in (*gained[key], *twins):
+                if other.zone.side != act.zone.side:
+                    repeats = act.zone.side == BEFORE or other.zone.side == AFTER
+                    raise _moved(act.title, shift.where, repeats)
+                if other.zone != act.zone and act.spelling and not is_gone:
+                    raise Blocked(
+                        f"{act.title} has moved into or out of a loop, a scope or a stage, so a Run"
+                        f" at {shift.where} could repeat it, skip it or lose its undo"
+                    )
+
+
+def _by_title(acts: Counter[Act]) -> defaultdict[tuple[str, Spelling], list[Act]]:
+    found = defaultdict(list)
+    for act in acts:
+        found[act.title, act.identity].append(act)
+    return found
+
+
+def _moved(title: str, where: str, repeats: bool) -> Blocked:
+    return Blocked(
+        f"it stands at {where}, and {title} has moved across that, so it could be"
+        f" {'repeated' if repeats else 'skipped'}"
+    )
+
+
+def _check_undos(shift: Shift, old: Outline, new: Outline) -> None:
+    """An effect with neither an undo nor a barrier leaves no trace in its scope."""
+    for name in {act.title for act in shift.old if act.zone.side != AFTER or act.zone.loops}:
+        was, now = (side.steps.get(name, {}).get("effect") or {} for side in (old, new))
+        for trait, words in (("undo", "has an undo"), ("irreversible", "is irreversible")):
+            if name in old.steps and now.get(trait) and not was.get(trait):
+                raise Blocked(f"it may have applied {name}, which now {words}, and kept no record")
