@@ -120,12 +120,14 @@ class _Migrator:
                 if row.flow != flow:
                     raise UsageError(f"Run {run_id!r} is of flow {row.flow}, not {flow}")
                 self.report.blocked.append(BlockedRun(run_id, f"it has finished ({row.state})"))
-        prefix = "sha256:" + (from_plan or "").removeprefix("sha256:")
+        prefix = "" if from_plan is None else "sha256:" + from_plan.removeprefix("sha256:")
         sources = {key for key, plan_id in self._plan_ids.items() if plan_id.startswith(prefix)}
+        if from_plan is not None and not sources:
+            raise UsageError(f"{store.label} has no Plan {from_plan}; see `perdure plans list`")
         return [
             each
             for each in found
-            if (from_plan is None or each.plan in sources)
+            if each.plan in sources
             and self._plan_ids[each.plan] != self._target.plan.id
             and state in (None, each.state)
         ]
