@@ -62,9 +62,9 @@ class Migration:
 
 async def open_target(client: AsyncClient, target: Target) -> OpenPlan:
     """A name stands for that flow's head."""
-    return (
-        await client._open_named(target) if isinstance(target, str) else client._open_source(target)
-    )
+    if isinstance(target, str):
+        return await client._open_named(target)
+    return client._links.of(client._open_source(target))
 
 
 def destination(db: Database, plan: Plan) -> Destination:

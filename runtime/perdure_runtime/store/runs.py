@@ -10,6 +10,7 @@ import msgspec
 from perdure_core.errors import Conflict, PerdureError, RunFinished, StalePrecondition
 from perdure_runtime.machine import events
 from perdure_runtime.machine.standing import FINISHED, RUNNING, Standing, Wait
+from perdure_runtime.store import mail
 from perdure_runtime.store.sqlite import Database
 
 encode_standing = msgspec.msgpack.Encoder().encode
@@ -175,7 +176,7 @@ def check_open(db: Database, run: int, letter: Letter) -> None:
     run_id, state, version, plan = db.row(sql, (run,))
     if state in FINISHED:
         raise RunFinished(f"Run {run_id!r} has finished ({state}), so it takes nothing more")
-    if letter.plan not in (None, plan):
+    if letter.plan not in (None, plan) and not mail.is_taken(db, plan, letter.event):
         raise PlanChanged(f"Run {run_id!r} has just moved to another Plan; try again")
     if letter.version not in (None, version):
         raise StalePrecondition(

@@ -8,6 +8,7 @@ from typing import Any
 from perdure_core.diff.sites import match_sites
 from perdure_core.errors import UnstorableValue
 from perdure_core.ir.nodes import Node, children, walk
+from perdure_core.link.names import class_path
 from perdure_core.values.classes import family_of, fields_of
 from perdure_runtime.evolution.migration import Blocked
 from perdure_runtime.evolution.migration.outline import (
@@ -82,7 +83,7 @@ class Counterparts:
             raise Blocked(f"it holds the step {own}, which the new Plan lacks")
         if kind != "ref":
             return name
-        owner = own.partition("/")[0].partition(".")[0]
+        owner = class_path(own.partition("/")[0])[0]
         if name not in self.new.program.shared:
             raise Blocked(f"it holds {own.partition('/')[0]}, which the new Plan lacks")
         was, now = self.old.definitions[owner], self.new.definitions[owner]
@@ -139,7 +140,7 @@ class Counterparts:
 def _members(side: Outline, name: str) -> dict[str, Spelling]:
     """A class's fields with their types, and with no type what its constructor sets."""
     found: dict[str, Spelling] = {}
-    pending = [side.definitions[name.partition(".")[0]]]
+    pending = [side.definitions[class_path(name)[0]]]
     seen: set[str] = set()
     while pending:
         for node in walk(pending.pop()):
