@@ -4,6 +4,7 @@ import pytest
 from support.cli import perdure
 
 from perdure import RunFailed, RunSuspended
+from perdure.migrating import migrate
 from perdure.testing import TestEngine
 from perdure_compiler.flow.build import FlowFile
 from perdure_compiler.printers.flow import FlowPrinter
@@ -346,3 +347,13 @@ async def test_a_modules_effect_is_undone_when_its_caller_fails(program):
         with pytest.raises(RunFailed, match="changed my mind"):
             await engine.run(app.main())
     assert module.done == [("reserve", 7), ("release", 7)]
+
+
+async def test_a_run_that_waits_inside_a_module_migrates_to_its_next_revision(engine, program):
+    app = caller(program, "    return (await tax(order)).amount")
+    run = await engine.start(app.main(10), id="r")
+    await engine.parked(run)
+    edited = program(MODULE.replace("order.net * factor", "order.net * factor + 1"))
+    await engine.publish(edited.sales_tax, name="pricing.tax")
+    await migrate(engine, app.main)
+    assert await (await engine.get("r")).result() == 21
