@@ -1,7 +1,8 @@
 """Following edits through one Plan's variables, branches, constants and helpers.
 
 It errs towards influence: two names that may share an object count as one when either is changed
-in place, a loop carries a change back to its start, and a closure may run at any time.
+in place, a loop carries a change back to its start, and a closure may run at any time. To
+read an iterator, or whatever may hold one, is to change it.
 """
 
 from __future__ import annotations
@@ -11,10 +12,10 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from perdure_core.diff import variables
 from perdure_core.diff.contracts import classes_in
-from perdure_core.diff.lines import NAMING, Line
-from perdure_core.diff.roles import Roles, callee_of
-from perdure_core.ir.nodes import Node, children
+from perdure_core.diff.lines import Line
+from perdure_core.diff.roles import Roles
 from perdure_core.ir.plan import Plan
 from perdure_core.link.names import namespace_of, qualified
 
@@ -22,15 +23,6 @@ _INCOMING = {"flow": "input", "message": "contract", "use": "output"}
 _EXITS = ("return", "raise", "assert", "break", "continue")
 #: A handler or a manager may swallow an error, and so decides whether what follows runs.
 _CATCHERS = ("handler", "with", "while")
-_READING_METHODS = frozenset("""
-    copy count debug endswith error exception format get index info isoformat items join keys lower
-    model_dump quantize replace split startswith strip title upper values warning
-""".split())
-_READING_NAMES = frozenset("""
-    builtins.abs builtins.bool builtins.float builtins.int builtins.isinstance builtins.len
-    builtins.print builtins.repr builtins.round builtins.str decimal.Decimal json.dumps
-    logging.debug logging.error logging.exception logging.info logging.warning perdure.publish
-""".split())
 
 
 @dataclass
@@ -57,6 +49,11 @@ class Influence:
     #: Definitions that may give another value, and those that may raise at other times.
     results: dict[str, Line] = field(default_factory=dict)
     raises: dict[str, Line] = field(default_factory=dict)
+    #: Those that may meet other accidents, such as a `KeyError`. That matters only to a handler.
+    accidents: dict[str, Line] = field(default_factory=dict)
+
+    def of_definition(self, name: str) -> tuple[bool, ...]:
+        return name in self.results, name in self.raises, name in self.accidents
 
 
 def follow(plan: Plan, lines: dict[str, list[Line]], roles: Roles, edits: Edits) -> Influence:
@@ -71,9 +68,9 @@ def follow(plan: Plan, lines: dict[str, list[Line]], roles: Roles, edits: Edits)
     pending = deque(name for name, own in lines.items() if not edited.isdisjoint(own))
     while pending:
         name = pending.popleft()
-        before = name in found.results, name in found.raises
-        _Spread(name, lines[name], found, outputs, roles.raising).run()
-        if before != (name in found.results, name in found.raises):
+        before = found.of_definition(name)
+        _Spread(name, lines[name], found, outputs, roles).run()
+        if before != found.of_definition(name):
             pending += sorted(users.get(name, set()).difference(pending))
     return found
 
@@ -99,10 +96,10 @@ class _Spread:
         lines: list[Line],
         found: Influence,
         outputs: dict[str, set[str]],
-        raising: set[str],
+        roles: Roles,
     ) -> None:
         self._name, self._lines, self._found, self._outputs = name, lines, found, outputs
-        self._raising = raising
+        self._roles = roles
         self._changed: dict[str, tuple[float, Line]] = {}
         self._readers: defaultdict[str, list[Line]] = defaultdict(list)
         self._sharing: defaultdict[str, set[str]] = defaultdict(set)
@@ -115,6 +112,7 @@ class _Spread:
         self._closure: dict[Line | None, Line | None] = {None: None}
         for line in lines:
             self._index(line)
+        self._fragile = self._fragile_variables() if roles.fragile else set()
 
     def _index(self, line: Line) -> None:
         is_closure = line.kind == "def" and line.parent is not None
@@ -123,16 +121,31 @@ class _Spread:
         )
         self._closure[line] = line if is_closure else self._closure[line.parent]
         self._under[line.guard].append(line)
-        stored = {id(node) for target in _targets(line) for node in _plain_targets(target)}
-        for node in line.nodes:
-            if node["op"] in ("name", "nonlocal") and id(node) not in stored:
-                self._readers[node["name"]].append(line)
-        shared = list(_shared(line))
+        for name in variables.read(line):
+            self._readers[name].append(line)
+        shared = list(variables.shared(line))
         if closure := self._closure[line]:
             shared += [closure.node["name"], *line.variables]
         for name in shared[1:]:
             self._sharing[name].add(shared[0])
             self._sharing[shared[0]].add(name)
+
+    def _fragile_variables(self) -> set[str]:
+        """Those that may hold an object which reading changes."""
+        # A flow's arguments are plain values, but a helper's may be anything.
+        pending = self._lines[0].named("param") if self._lines[0].kind != "flow" else []
+        for line in self._lines:
+            sources = {*line.named("ref"), *_arriving(self._name, line, self._outputs)}
+            if variables.keeps_fragile(line) or not sources.isdisjoint(self._roles.fragile):
+                pending += [*variables.bound(line), *variables.shared(line)]
+            elif line.kind == "def" and line.parent:
+                pending += line.named("param")
+        found: set[str] = set()
+        while pending:
+            if (name := pending.pop()) not in found:
+                found.add(name)
+                pending += self._sharing[name]
+        return found
 
     def run(self) -> None:
         found = self._found
@@ -144,6 +157,8 @@ class _Spread:
                     found.values.setdefault(line, found.results[name])
                 if name in found.raises:
                     self._raise(line, found.raises[name])
+                if name in found.accidents and not is_opaque:
+                    self._alert_handlers(line, found.accidents[name])
             if line in found.guards or line in found.values or line in found.edits.rewritten:
                 self._pending.append(line)
         while self._pending:
@@ -161,17 +176,18 @@ class _Spread:
         is_function = self._lines[0].kind in ("def", "flow")
         if not is_function or line.kind == "return" or line.kind == "def" and not line.parent:
             found.results.setdefault(self._name, cause)
-        for name in _bound(line):
+        for name in variables.bound(line):
             self._change(name, self._felt_from(line), cause)
-        for name in _mutated(line):
+        used_up = [name for name in variables.read(line) if name in self._fragile]
+        for name in (*variables.mutated(line), *used_up):
             self._mutate(name, self._felt_from(line), cause)
         if closure := self._closure[line]:
             self._mark(found.values, closure, cause)
         if line.kind not in ("flow", "def", "class") or line in found.guards:
             for inner in self._under[line]:
                 self._mark(found.guards, inner, cause)
-        may_raise = line.kind == "assert" or not self._raising.isdisjoint(line.named("ref"))
-        if may_raise or line.kind == "raise" and is_guarded:
+        # A `raise` that was only reworded still happens when it did.
+        if self._roles.may_raise(line) and (line.kind != "raise" or is_guarded):
             self._raise(line, cause)
         if line.kind in _CATCHERS or line.kind in _EXITS and is_guarded:
             self._guard_the_rest(line, cause)
@@ -179,7 +195,7 @@ class _Spread:
             found.results.setdefault(self._name, cause)  # a caller's handler sees what is raised
             if namespace_of(self._name):  # and it must be followed out of a module
                 found.raises.setdefault(self._name, cause)
-        if not _only_speaks(line):
+        if not variables.only_speaks(line):
             self._alert_handlers(line, cause)
 
     def _felt_from(self, line: Line) -> float:
@@ -189,7 +205,7 @@ class _Spread:
         if since < self._changed.get(name, (math.inf,))[0]:
             self._changed[name] = since, cause
             for reader in self._readers[name]:
-                is_late = self._closure[reader] or any(map(_is_lazy, reader.nodes))
+                is_late = self._closure[reader] or any(map(variables.is_lazy, reader.nodes))
                 if is_late or reader.index > since or reader.index == since and self._loop[reader]:
                     self._mark(self._found.values, reader, cause)
 
@@ -216,91 +232,13 @@ class _Spread:
         self._guarded_from = min(self._guarded_from, since)
 
     def _alert_handlers(self, line: Line, cause: Line) -> None:
-        """Whatever changes inside a `try` may change which handler runs."""
-        header = line.parent
-        while header is not None:
-            if header.kind == "try" and header.node["handlers"]:
-                self._mark(self._found.guards, self._under[header][-1], cause)
-            header = header.parent
+        """Whatever changes under a handler may change whether it runs, and so what follows."""
+        self._found.accidents.setdefault(self._name, cause)
+        if any(map(_catches, line.headers())):
+            self._guard_the_rest(line, cause)
 
 
-def _is_lazy(node: Node) -> bool:
-    return bool(node["op"] == "lambda" or node.get("kind") == "generator")
-
-
-def _targets(line: Line) -> list[Node]:
-    if line.kind == "assign":
-        return list(line.node["targets"])
-    return [line.node["target"]] if line.kind in ("for", "with") and line.node["target"] else []
-
-
-def _plain_targets(target: Node) -> Iterator[Node]:
-    if target["op"] == "name":
-        yield target
-    elif target["op"] in ("tuple", "list", "star"):
-        for part in children(target):
-            yield from _plain_targets(part)
-
-
-def _bound(line: Line) -> Iterator[str]:
-    targets = [line.node["target"]] if line.kind in ("update", "delete") else _targets(line)
-    yield from (node["name"] for target in targets for node in _plain_targets(target))
-    for node in line.nodes:
-        if node["op"] in NAMING and node["op"] != "name" and node["name"]:
-            yield node["name"]
-
-
-def _only_reads(call: Node) -> bool:
-    callee = callee_of(call)
-    if callee["op"] == "attr":
-        return callee["name"] in _READING_METHODS
-    return bool(
-        callee["op"] == "step" or callee["op"] == "std" and callee["name"] in _READING_NAMES
-    )
-
-
-def _only_speaks(line: Line) -> bool:
-    """A `print`, a log or a `publish`."""
-    calls = [node for node in line.nodes if node["op"] == "call"]
-    return line.kind == "do" and bool(calls) and not line.sites and all(map(_only_reads, calls))
-
-
-def _reachable(node: Node) -> Iterator[str]:
-    """The variables whose objects a value may hold. Values cross a step as copies."""
-    stack = [node]
-    while stack:
-        node = stack.pop()
-        if node["op"] in ("name", "bind"):
-            yield node["name"]
-        is_fresh = node["op"] in ("template", "compare") or (
-            node["op"] == "call" and _only_reads(node) and callee_of(node)["op"] != "attr"
-        )
-        stack += () if is_fresh else children(node)
-
-
-def _mutated(line: Line) -> Iterator[str]:
-    """The variables whose objects the line may change in place."""
-    if line.kind in ("update", "delete"):
-        yield from _reachable(line.node["target"])
-    for target in _targets(line):
-        plain = {node["name"] for node in _plain_targets(target)}
-        yield from (name for name in _reachable(target) if name not in plain)
-        if target["op"] in ("tuple", "list") and len(plain) < len(target["items"]):
-            yield from sorted(plain)  # `a, a.b = ...`
-    for node in line.nodes:
-        if node["op"] == "call" and not _only_reads(node):
-            yield from _reachable(node)
-
-
-def _shared(line: Line) -> Iterator[str]:
-    """The variables that may share an object once the line has run."""
-    if line.kind == "case" and line.parent:
-        yield from (*_bound(line), *_reachable(line.parent.node["subject"]))
-    elif line.kind in ("assign", "update"):
-        yield from _reachable(line.node)
-    elif line.kind in ("for", "with"):
-        source = line.node["source" if line.kind == "for" else "manager"]
-        yield from (*_bound(line), *_reachable(source))
-    for node in line.nodes:
-        if node["op"] == "bind" or node["op"] == "call" and not _only_reads(node):
-            yield from _reachable(node)
+def _catches(header: Line) -> bool:
+    if header.kind == "with":
+        return "contextlib.suppress" in header.named("std") or bool(header.named("ref"))
+    return header.kind == "try" and bool(header.node["handlers"])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,6 +44,13 @@ class Line:
     def named(self, op: str) -> list[str]:
         return [node["name"] for node in self.nodes if node["op"] == op]
 
+    def headers(self) -> Iterator[Line]:
+        """Those that it is indented under, from the innermost."""
+        header = self.parent
+        while header is not None:
+            yield header
+            header = header.parent
+
     @property
     def variables(self) -> list[str]:
         return [node["name"] for node in self.nodes if node["op"] in NAMING and node["name"]]
@@ -51,6 +58,21 @@ class Line:
     @property
     def sites(self) -> list[Node]:
         return [node for node in self.nodes if node.get("site")]
+
+
+def callee_of(call: Node) -> Node:
+    """What a call calls, seen through `.options(...)` and `.stage`."""
+    callee: Node = call["function"]
+    while True:
+        inner = callee["function"] if callee["op"] == "call" else callee
+        if inner["op"] != "attr" or inner["name"] not in ("options", "stage"):
+            return callee
+        callee = inner["value"]
+
+
+def last_name(node: Node) -> str:
+    """That of an attribute or of a name from the standard library, and else nothing."""
+    return str(node["name"]).rpartition(".")[2] if node["op"] in ("attr", "std") else ""
 
 
 def _spell(root: Node, renamed: dict[str, str]) -> tuple[list[Node], tuple[Any, ...]]:
@@ -73,10 +95,10 @@ def _spell(root: Node, renamed: dict[str, str]) -> tuple[list[Node], tuple[Any, 
             if type(child) is list:
                 key.append(len(child))
                 stack += reversed(child)
-            elif child is None:
-                key.append(None)
             else:
-                stack.append(child)
+                key.append(child is None)  # or `[1:]` and `[:1]` would be spelled alike
+                if child is not None:
+                    stack.append(child)
     return nodes, (root.get("site") is None, *key)
 
 

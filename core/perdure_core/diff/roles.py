@@ -1,10 +1,11 @@
-"""Which lines of a Plan can act on the world or wait for it."""
+"""Which lines of a Plan can act on the world, wait for it, or raise on purpose."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 
-from perdure_core.diff.lines import Line
+from perdure_core.diff import variables
+from perdure_core.diff.lines import Line, callee_of, last_name
 from perdure_core.ir.literals import text_of
 from perdure_core.ir.nodes import Node
 from perdure_core.ir.plan import Plan
@@ -21,26 +22,18 @@ _TITLES = {
 }
 
 
-def callee_of(call: Node) -> Node:
-    """What a call calls, seen through `.options(...)` and `.stage`."""
-    callee: Node = call["function"]
-    while True:
-        inner = callee["function"] if callee["op"] == "call" else callee
-        if inner["op"] != "attr" or inner["name"] not in ("options", "stage"):
-            return callee
-        callee = inner["value"]
-
-
 class Roles:
     def __init__(self, plan: Plan, lines: dict[str, list[Line]]) -> None:
         self._steps = plan.ir["steps"]
         #: For each definition, those that mention it.
         self.users: defaultdict[str, set[str]] = defaultdict(set)
-        acting, raising = set(), set()
+        acting, raising, fragile = set(), set(), set()
         for name, own in lines.items():
             for line in own:
-                if line.kind in ("raise", "assert"):
+                if _raises_itself(line):
                     raising.add(name)
+                if variables.keeps_fragile(line) or variables.changes_when_read(line):
+                    fragile.add(name)
                 for node in line.nodes:
                     if node["op"] == "ref":
                         self.users[node["name"]].add(name)
@@ -48,13 +41,42 @@ class Roles:
                         acting.add(name)
         #: The definitions that reach an effect or a wait, and those that reach a `raise`.
         self.acting, self.raising = self._with_users(acting), self._with_users(raising)
+        #: Those that may hand out an object which reading changes.
+        self.fragile = self._with_users(fragile)
         every = [line for own in lines.values() for line in own]
+        raisers = [line for line in every if self._raises_in_sight(line)]
+        closures = [each for line in raisers for each in _closures_around(line)]
+        #: Whether a call of a variable, or of a method of one of these names, may raise.
+        self._raising_values = bool(closures) or any(map(self._keeps_raiser, raisers))
+        self._raising_methods = {each.node["name"] for each in closures}
         #: For each line that can act, what it does, in words.
         self.acts = {line: found for line in every if (found := self._named_acts(line))}
         if any(map(self._lets_escape, self.acts)):
             for line in every:
                 if line not in self.acts and any(map(_is_opaque, line.nodes)):
                     self.acts[line] = ["a call that may reach an effect or a wait"]
+
+    def may_raise(self, line: Line) -> bool:
+        """Whether it may raise on purpose, itself or through what it calls."""
+        if self._raises_in_sight(line):
+            return True
+        return self._raising_values and any(
+            self._may_be_raiser(node["function"]) for node in line.nodes if node["op"] == "call"
+        )
+
+    def _raises_in_sight(self, line: Line) -> bool:
+        return _raises_itself(line) or not self.raising.isdisjoint(line.named("ref"))
+
+    def _keeps_raiser(self, line: Line) -> bool:
+        called = {id(node["function"]) for node in line.nodes if node["op"] == "call"}
+        raisers = [n for n in line.nodes if n["op"] == "ref" and n["name"] in self.raising]
+        is_deferred = any(map(variables.is_lazy, line.nodes))
+        return any(is_deferred or id(node) not in called for node in raisers)
+
+    def _may_be_raiser(self, callee: Node) -> bool:
+        if callee["op"] == "attr":
+            return callee["name"] in self._raising_methods
+        return callee["op"] not in ("step", "ref", "std")
 
     def _with_users(self, names: set[str]) -> set[str]:
         pending = list(names)
@@ -88,11 +110,8 @@ class Roles:
 
     def _lets_escape(self, line: Line) -> bool:
         """Whether it leaves a value behind through which another line could act."""
-        header = line.parent
-        while header is not None:
-            if header.kind == "def" and header.parent is not None:
-                return True
-            header = header.parent
+        if _closures_around(line):
+            return True
         called = {
             id(callee_of(node["value"]))
             for node in line.nodes
@@ -105,6 +124,15 @@ class Roles:
         )
 
 
+def _raises_itself(line: Line) -> bool:
+    return line.kind in ("raise", "assert") or "asyncio.wait_for" in line.named("std")
+
+
+def _closures_around(line: Line) -> list[Line]:
+    """Nested functions and methods."""
+    return [header for header in line.headers() if header.kind == "def" and header.parent]
+
+
 def _is_opaque(node: Node) -> bool:
     """Whether the text does not show what it runs."""
     if node["op"] == "await":
@@ -112,6 +140,6 @@ def _is_opaque(node: Node) -> bool:
     if node["op"] == "call":
         callee = node["function"]
         if callee["op"] in ("attr", "std"):
-            return callee["name"].rpartition(".")[2] in _SET_GOING
+            return last_name(callee) in _SET_GOING
         return callee["op"] not in ("step", "ref", "call")
     return node["op"] in ("with", "for") and node["site"] is not None
