@@ -10,8 +10,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from perdure import AsyncClient, Engine, Retry, effect, flow, wait
-from perdure.migrating import migrate
+from perdure import AsyncClient, Engine, Retry, effect, flow, migrate, wait
 
 
 @dataclass

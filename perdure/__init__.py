@@ -9,8 +9,11 @@ if TYPE_CHECKING:
     from perdure.client import AsyncClient
     from perdure.engine import Engine
     from perdure.loading import load
+    from perdure.migrating import migrate
     from perdure.records import HistoryEntry, Output, Replay, Status
+    from perdure.restarting import restart
     from perdure.run import Run
+    from perdure.shadowing import shadow
     from perdure.sync import Client, SyncRun
     from perdure_compiler.diagnostics import CompileError
     from perdure_core.context import StepContext, context
@@ -46,8 +49,8 @@ __all__ = [
     "Output", "PerdureError", "Plan", "PlanError", "Rejected", "Replay", "Request", "Retry", "Run",
     "RunCancelled", "RunError", "RunFailed", "RunFinished", "RunNotFound", "RunSuspended",
     "StalePrecondition", "Status", "StepContext", "StoreError", "SyncRun", "UnstorableValue",
-    "UsageError", "component", "context", "effect", "flow", "load", "publish", "scope", "start",
-    "use", "wait",
+    "UsageError", "component", "context", "effect", "flow", "load", "migrate", "publish", "restart",
+    "scope", "shadow", "start", "use", "wait",
 ]  # fmt: skip
 
 #: Lightest first: declaring flows, or asking the CLI for help, must not load the runtime.
@@ -58,6 +61,7 @@ _HOMES = (
     ),
     "perdure_compiler.diagnostics",
     *(f"perdure.{name}" for name in ("records", "run", "client", "engine", "sync", "loading")),
+    *(f"perdure.{name}" for name in ("migrating", "restarting", "shadowing")),
 )
 
 

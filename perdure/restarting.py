@@ -14,6 +14,7 @@ from perdure_core.values.as_json import fingerprint
 from perdure_runtime.catalog import OpenPlan
 from perdure_runtime.evolution.recorded import recorded_run
 from perdure_runtime.machine import events
+from perdure_runtime.machine.machine import Divergence
 from perdure_runtime.machine.standing import FINISHED
 from perdure_runtime.starting import check_id, first_event, prepare_input
 from perdure_runtime.store import runs
@@ -98,7 +99,13 @@ def _fate_of_effects(
     db: Database, plan: OpenPlan, row: runs.Row, effects: Effects | None
 ) -> tuple[list[str], list[str]]:
     """Those that will be undone, and those that stay."""
-    applied = recorded_run(db, row, plan.program, inspection.watchdog()).standing_effects()
+    try:
+        applied = recorded_run(db, row, plan.program, inspection.watchdog()).standing_effects()
+    except (Divergence, runs.Damaged) as error:
+        raise Conflict(
+            f"Run {row.id!r} cannot be rebuilt ({error}), so its effects are not known; find out"
+            " what it did, and use `perdure start`"
+        ) from None
     undoable: set[int] = set()
     if row.state not in FINISHED:
         loop = inspection.machine_of(plan, db, row).loop

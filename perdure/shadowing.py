@@ -52,6 +52,8 @@ async def shadow(
     `assume` gives a step's result where none is recorded. `follow` goes on with each Run that
     finishes or is suspended from now on.
     """
+    if isinstance(ids, str) or ids is not None and follow:
+        raise UsageError("give either a list of Run ids, or follow the flow's Runs")
     plan, store = await open_target(client, target), client._store
     flow, assumed = plan.plan.entry, _encoded(plan, assume or {})
     rows = await client._rows(None, flow, limit) if ids is None else []

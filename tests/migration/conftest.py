@@ -3,7 +3,7 @@ import textwrap
 import pytest
 from support.modules import import_source
 
-from perdure.migrating import migrate
+from perdure import migrate
 from perdure.testing import TestEngine
 
 STEPS = """

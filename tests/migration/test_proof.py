@@ -17,6 +17,11 @@ def version(versions, text):
 
 
 ITEM = "@dataclass | class Item: | > n: int"
+CHILD = "@flow | async def child(n: int): | > await asyncio.sleep(10**6) | > return n"
+GROUP = "async with asyncio.timeout(10**6), asyncio.TaskGroup() as g: | > t = g.create_task(h())"
+DIAMONDS = "async def h40(): | > await quote(1)" + "".join(
+    f" | async def h{n}(): | > await h{n + 1}() | > await h{n + 1}()" for n in range(40)
+)
 MOVES = {
     "a later edit": (
         "x = await quote(n) | GO | return x",
@@ -100,6 +105,36 @@ MOVES = {
         "R = {1: 3} || GO | return R[n]",
         3,
     ),
+    "a timeout and a task group": (
+        f"async def h(): | > return GO || {GROUP} | return t.result()",
+        f"async def h(): | > return GO || {GROUP} | return t.result() + 1",
+        8,
+    ),
+    "a half-used generator": (
+        "g = (a + b for a in range(2) for b in range(2)) | next(g) | GO | return 0, list(g)",
+        "g = (a + b for a in range(2) for b in range(2)) | next(g) | GO | return 1, list(g)",
+        (1, [1, 1, 2]),
+    ),
+    "a child": (
+        f"{CHILD} || c = await start(child(n)) | GO | return await c",
+        f"{CHILD} || c = await start(child(n)) | GO | return await c + 1",
+        2,
+    ),
+    "a method": (
+        "class B: | > async def go(self): | > > GO | > > return 1 || return await B().go()",
+        "class B: | > async def go(self): | > > GO | > > return 2 || return await B().go()",
+        2,
+    ),
+    "a caught error": (
+        "try: | > raise ValueError(n) | except ValueError as e: | > GO | > return 0",
+        "try: | > raise ValueError(n) | except ValueError as e: | > GO | > return str(e)",
+        "1",
+    ),
+    "helpers that call each other in many ways": (
+        f"{DIAMONDS} || if n == 5: | > await h0() | GO | return 1",
+        f"{DIAMONDS} || if n == 5: | > await h0() | GO | return 2",
+        2,
+    ),
     "a wait's type": (
         "return GO",
         'return await wait.signal("go", int | None, within=None)'.replace(" | ", "|"),
@@ -147,6 +182,11 @@ BLOCKS = {
         f"{ACT} | for i in range(2): | > GO",
         f"for i in range(2): | > {ACT} | > GO",
         "into or out of a loop",
+    ),
+    "out of a branch that an earlier turn took": (
+        f"for i in range(2): | > if i: | > > GO | > else: | > > {ACT}",
+        f"for i in range(2): | > if i: | > > GO | {ACT}",
+        "act has moved",
     ),
     "moved into the scope": (
         f"{ACT} | async with scope(): | > GO",

@@ -4,9 +4,7 @@ import asyncio
 
 import pytest
 
-from perdure import AsyncClient, Conflict, RunCancelled, UsageError
-from perdure.migrating import migrate
-from perdure.restarting import restart
+from perdure import AsyncClient, Conflict, RunCancelled, UsageError, migrate, restart
 
 GO = 'await wait.signal("go", int, within=None)'
 

@@ -2,8 +2,7 @@ import asyncio
 
 import pytest
 
-from perdure import AsyncClient, RunError
-from perdure.shadowing import shadow
+from perdure import AsyncClient, RunError, shadow
 
 BODY = """
 import random, time

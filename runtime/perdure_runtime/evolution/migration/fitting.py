@@ -146,5 +146,5 @@ def _messages(loop: Loop, unread: Iterable[events.Event]) -> Iterator[tuple[str,
     for event in unread:
         if isinstance(event, events.Message):
             yield event.kind, event.name, event.value
-        elif isinstance(event, events.Resolve | events.LateAnswer):
-            raise Blocked("it has an unread answer about an effect; let a worker read that first")
+        elif isinstance(event, events.Resolve | events.LateAnswer | events.Compensate):
+            raise Blocked("it has an unread command or late answer; let a worker read that first")

@@ -19,7 +19,7 @@ from perdure_runtime.evolution.migration.outline import (
     label_of,
     own_nodes,
 )
-from perdure_runtime.evolution.migration.positions import Position
+from perdure_runtime.evolution.migration.positions import BEFORE, Position
 from perdure_runtime.machine.code.build import Code
 
 Test = Callable[[Any], bool]
@@ -98,7 +98,7 @@ def _arguments(position: Position) -> Spelling:
 def _assignments(position: Position) -> defaultdict[str, list[Node]]:
     """The nodes that may have set each variable before the site."""
     found: defaultdict[str, list[Node]] = defaultdict(list)
-    parts = (part.node for part in position.parts() if part.is_past or part.loops)
+    parts = (part.node for part in position.parts() if part.side == BEFORE or part.loops)
     for node in own_nodes(*parts):
         if node["op"] in ("param", "bind"):
             found[node["name"]].append(node)

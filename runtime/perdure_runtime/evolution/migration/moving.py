@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import types
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from perdure_core.contracts.fit import misfit
-from perdure_core.errors import UnstorableValue
+from perdure_core.errors import describe
 from perdure_core.ir.plan import Plan
 from perdure_core.values.graph import Reader
 from perdure_runtime.evolution.migration import Blocked, fitting
@@ -20,7 +21,7 @@ from perdure_runtime.evolution.migration.outline import Outline
 from perdure_runtime.evolution.migration.rewriting import Proofs, Rewriter
 from perdure_runtime.machine import events
 from perdure_runtime.machine.frames import Frame, Halt
-from perdure_runtime.machine.machine import CHECKPOINT_FORMAT, Divergence, Machine
+from perdure_runtime.machine.machine import CHECKPOINT_FORMAT, Machine
 from perdure_runtime.machine.standing import Standing, plan_frames, standing
 from perdure_runtime.store import migrating, plans
 from perdure_runtime.store.migrating import Snapshot
@@ -67,13 +68,15 @@ class Mover:
                 raise Blocked(f"its new result would not fit its parent: {problem}")
         try:
             checkpoint, supplied, unsaved = self._old_state(run, watchdog)
-        except (Divergence, UnstorableValue) as error:
-            raise Blocked(f"its state cannot be read: {error}") from None
-        context = contextvars.Context()
-        try:
-            move = context.run(self._rebuilt, run, checkpoint, supplied, keeps_unused=True)
-        except Blocked:  # perhaps by a variable that the new Plan will not read
-            move = context.run(self._rebuilt, run, checkpoint, supplied, keeps_unused=False)
+            rebuilt = functools.partial(self._rebuilt, run, checkpoint, supplied)
+            try:
+                move = contextvars.Context().run(rebuilt, keeps_unused=True)
+            except Blocked:  # perhaps by a variable that the new Plan will not read
+                move = contextvars.Context().run(rebuilt, keeps_unused=False)
+        except Blocked:
+            raise
+        except (Exception, Halt) as error:  # one Run's trouble must not stop the others' move
+            raise Blocked(f"its state cannot be checked: {describe(error)}") from None
         return move._replace(unsaved=unsaved)
 
     def _old_state(

@@ -16,9 +16,8 @@ from perdure_runtime.evolution.migration.outline import (
     spelled,
     waits,
 )
-from perdure_runtime.evolution.migration.positions import Position
+from perdure_runtime.evolution.migration.positions import AFTER, BEFORE, HERE, Position
 
-BEFORE, HERE, AFTER = "before", "here", "after"
 _STATEMENTS = ("assign", "update", "do", "delete", "raise", "assert")
 _STATEMENT = "a statement"
 
@@ -56,8 +55,8 @@ class _Context(NamedTuple):
     zone: Zone
     guards: Spelling = ()
     is_awaited: bool = False
-    #: The functions that are being looked into, so that recursion ends.
-    inside: frozenset[int] = frozenset()
+    #: In the frame's own function, and not in one that it calls.
+    is_own: bool = True
 
     @property
     def timing(self) -> Zone:
@@ -65,52 +64,60 @@ class _Context(NamedTuple):
 
 
 def acts_around(position: Position) -> Counter[Act]:
-    finder, own = _Finder(position.outline), frozenset({id(position.function)})
+    finder = _Finder(position.outline)
     found: Counter[Act] = Counter()
     for part in position.parts():
-        zone = (
-            Zone(BEFORE, part.loops, (part.managers,)) if part.is_past else Zone(AFTER, part.loops)
-        )
-        found.update(finder.acts(part.node, _Context(zone, inside=own)))
-    if call := position.call:
-        here = _Context(Zone(HERE), is_awaited=True, inside=own)
-        found.update(finder.acts(call, here))
+        zone = Zone(part.side, part.loops, (part.managers,) if part.side == BEFORE else ())
+        finder.count(part.node, _Context(zone), found)
+    if position.call:
+        finder.count(position.call, _Context(Zone(HERE), is_awaited=True), found)
     return found
 
 
 class _Finder:
     def __init__(self, outline: Outline) -> None:
         self._outline = outline
+        self._called: dict[tuple[int, Zone], Counter[Act]] = {}
 
-    def acts(self, node: Node, context: _Context) -> Iterator[Act]:
+    def count(self, node: Node, context: _Context, found: Counter[Act]) -> None:
         op, parts = node["op"], children(node)
         if op == "def":
             return  # its acts count where it is named
-        if op in _STATEMENTS and len(context.inside) == 1 and not waits(node):
-            yield Act(_STATEMENT, spelled(node), Zone(*context.zone[:2]), ())
+        if op in _STATEMENTS and context.is_own and not waits(node):
+            found[Act(_STATEMENT, spelled(node), Zone(*context.zone[:2]))] += 1
         if op == "await":
             context = context._replace(is_awaited=True)
             if node["value"]["op"] != "call" or callee_of(node["value"])["op"] == "name":
-                yield Act("an `await`", spelled(node), context.zone, ())
+                found[Act("an `await`", spelled(node), context.zone)] += 1
         elif op in ("branch", "while"):
             context = context._replace(guards=context.guards + spelled(node["test"]))
         elif op == "with" and node["manager"].get("keywords") and context.zone.side == BEFORE:
-            scopes = (*context.zone.scopes, spelled(node["manager"]))
+            scopes = (*context.zone.scopes[:1], spelled(node["manager"]))
             context = context._replace(zone=context.zone._replace(scopes=scopes))
         elif op == "call" and callee_of(node)["op"] in ("step", "std"):
-            yield from self._named(node, context)
+            found.update(self._named(node, context))
             parts = parts[1:]
         elif op == "step":
-            yield self._step(node, node, context._replace(is_awaited=False))
+            found[self._step(node, node, context._replace(is_awaited=False))] += 1
         for function in self._functions(node):
-            if id(function) not in context.inside:
-                inner = _Context(
-                    context.timing, context.guards, False, context.inside | {id(function)}
-                )
-                for part in function.get("body") or children(function):
-                    yield from self.acts(part, inner)
+            for act, times in self._in_function(function, context.timing).items():
+                is_guarded = context.is_own and act.spelling
+                found[
+                    act._replace(guards=context.guards + act.guards) if is_guarded else act
+                ] += times
         for part in parts:
-            yield from self.acts(part, context)
+            self.count(part, context, found)
+
+    def _in_function(self, function: Node, zone: Zone) -> Counter[Act]:
+        """Each is read once, however many ways lead to it. A recursive call adds nothing."""
+        key = id(function), zone
+        if key not in self._called:
+            self._called[key] = Counter()
+            found: Counter[Act] = Counter()
+            for part in function.get("body") or children(function):
+                self.count(part, _Context(zone, is_own=False), found)
+            self._called[key] = found
+        return self._called[key]
 
     def _named(self, call: Node, context: _Context) -> Iterator[Act]:
         """The step, wait or child that a call names outright."""

@@ -24,6 +24,8 @@ from perdure_runtime.evolution.migration.outline import (
     waits,
 )
 
+#: `ASIDE` is a branch that was not taken, though another turn of a loop may take it.
+BEFORE, HERE, AFTER, ASIDE = "before", "here", "after", "aside"
 _STATEMENT = "the statement"
 #: Their result does not depend on how their arguments are arranged, as that of `gather` does.
 _PLAIN_WAITS = (
@@ -38,7 +40,7 @@ class Part(NamedTuple):
     """Some code on one side of a site."""
 
     node: Node
-    is_past: bool
+    side: str
     #: How many of the loops and `with` blocks around the site are around it too.
     loops: int
     managers: int
@@ -121,18 +123,18 @@ class Position:
         return None
 
     def parts(self) -> Iterator[Part]:
-        """The function's code, but for the site itself and the branches that were not taken."""
+        """The function's code, but for the site itself and what a Run here can never run."""
         loops = managers = 0
         for link in self._links():
             node, field = link.parent, link.field
             is_inside = field == "body" or node["op"] == "while" and field == "test"
             inner_loops = loops + (is_inside and node["op"] in ("for", "while"))
             inner_managers = managers + (is_inside and node["op"] == "with")
-            for name, part, is_past in _around(link):
+            for name, part, side in _around(link):
                 if name in ("body", "test"):
-                    yield Part(part, is_past, inner_loops, inner_managers)
-                else:
-                    yield Part(part, is_past, loops, managers)
+                    yield Part(part, side, inner_loops, inner_managers)
+                elif side != ASIDE or loops:
+                    yield Part(part, side, loops, managers)
             loops, managers = inner_loops, inner_managers
 
     def _links(self) -> list[Link]:
@@ -167,8 +169,8 @@ _EXCLUDED = {
 }
 
 
-def _around(link: Link) -> Iterator[tuple[str, Node, bool]]:
-    """The other children of a node: each with its field, and whether it runs before the site."""
+def _around(link: Link) -> Iterator[tuple[str, Node, str]]:
+    """The other children of a node: each with its field, and its side of the site."""
     node, op = link.parent, link.parent["op"]
     fields = _ORDER.get(op, CHILD_FIELDS[op])
     here = fields.index(link.field), link.position
@@ -176,12 +178,14 @@ def _around(link: Link) -> Iterator[tuple[str, Node, bool]]:
     is_undecided = link.field == "branches" and waits(node["branches"][link.position]["test"])
     for number, name in enumerate(fields):
         for position, child in enumerate(listed(node[name])):
-            is_past = (number, position) < here
-            if (number, position) == here or _EXCLUDED.get((op, link.field)) == name:
+            side = BEFORE if (number, position) < here else AFTER
+            is_rival = name == link.field and child["op"] in ("handler", "case")
+            if (number, position) == here:
                 continue
-            if child["op"] == "branch" and is_past:
-                yield name, child["test"], True
-            elif name == link.field and child["op"] in ("handler", "case"):
-                continue
-            elif link.field != "branches" or is_undecided:
-                yield name, child, is_past
+            if child["op"] == "branch" and side == BEFORE:
+                yield name, child["test"], BEFORE
+                yield from ((name, statement, ASIDE) for statement in child["body"])
+            elif is_rival or _EXCLUDED.get((op, link.field)) == name:
+                yield name, child, ASIDE
+            else:
+                yield name, child, ASIDE if link.field == "branches" and not is_undecided else side

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from perdure_core.ir.nodes import deep_recursion
 from perdure_core.values.instances import RAISED_AT
 from perdure_runtime.evolution.migration import Blocked
 from perdure_runtime.evolution.migration.counterparts import Counterparts
@@ -28,7 +29,8 @@ def _remembering(function: Callable[..., T]) -> Callable[..., T]:
     @functools.cache
     def attempt(*args: Any) -> T | Blocked:
         try:
-            return function(*args)
+            with deep_recursion():
+                return function(*args)
         except Blocked as blocked:
             return blocked
 
