@@ -101,3 +101,14 @@ async def test_an_edit_that_changes_what_is_sent_needs_review(case, tmp_path):
 def test_a_harmless_edit_beside_those_is_compatible(case, tmp_path):
     old, new = (compiled(module.job).plan for module in versions(tmp_path, *HARMLESS[case]))
     assert verdict(old, new) == verdict(new, old) == "compatible"
+
+
+@pytest.mark.parametrize(
+    "after, expected",
+    [("publish('phase', 1)", "review"), ("pass", "review"), ("publish('stage', 2)", "compatible")],
+)
+def test_a_published_name_is_a_promise_to_callers(after, expected, tmp_path):
+    modules = versions(
+        tmp_path, "EDIT", "publish('stage', 1)", after, "from perdure import publish"
+    )
+    assert verdict(*(compiled(module.job).plan for module in modules)) == expected

@@ -77,13 +77,15 @@ def of_cymule(old: Plan, new: Plan) -> Iterator[Change]:
 
 
 def of_needs(old: list[Line], new: list[Line]) -> Iterator[Change]:
-    """The messages and queues that the lines of two Plans name."""
+    """The messages, queues and published values that the lines of two Plans name."""
     before, after = _messages(old), _messages(new)
     for title in sorted(before.keys() & after.keys()):
         for was, now in zip(before[title], after[title]):
             yield from _contract(title, title, was, now)
     for queue in sorted(_queues(new) - _queues(old)):
         yield Change("review", "added", queue, f"it now needs a worker on queue {queue!r}")
+    for name in sorted(_published(old) - _published(new)):
+        yield Change("review", "removed", name, f"it no longer publishes {name!r}")
 
 
 def _noun(step: Node) -> str:
@@ -126,6 +128,16 @@ def _messages(lines: list[Line]) -> dict[str, list[Schema]]:
             if node["op"] == "message":
                 found.setdefault(f"{node['kind']} {node['name']!r}", []).append(node["contract"])
     return found
+
+
+def _published(lines: list[Line]) -> set[str]:
+    """Callers and a rollout's metric ask for these by name."""
+    return {
+        node["args"] and text_of(node["args"][0]) or "(computed)"
+        for line in lines
+        for node in line.nodes
+        if node["op"] == "call" and node["function"].get("name") == "perdure.publish"
+    }
 
 
 def _queues(lines: list[Line]) -> set[str]:

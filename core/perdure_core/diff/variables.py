@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from perdure_core.diff.lines import NAMING, Line, callee_of, last_name
+from perdure_core.ir.bindings import target_names, targets_of
 from perdure_core.ir.nodes import Node, children
 
 _READING_METHODS = frozenset("""
@@ -32,9 +33,8 @@ def is_lazy(node: Node) -> bool:
 
 
 def _targets(line: Line) -> list[Node]:
-    if line.kind == "assign":
-        return list(line.node["targets"])
-    return [line.node["target"]] if line.kind in ("for", "with") and line.node["target"] else []
+    """What it assigns to outright. An update or a `del` also reads its target."""
+    return targets_of(line.node) if line.kind in ("assign", "for", "with") else []
 
 
 def _plain_targets(target: Node) -> Iterator[Node]:
@@ -53,8 +53,8 @@ def read(line: Line) -> Iterator[str]:
 
 
 def bound(line: Line) -> Iterator[str]:
-    targets = [line.node["target"]] if line.kind in ("update", "delete") else _targets(line)
-    yield from (node["name"] for target in targets for node in _plain_targets(target))
+    targets = targets_of(line.node) if line.nodes else []  # an `else` shares its loop's node
+    yield from (name for target in targets for name in target_names(target))
     for node in line.nodes:
         if node["op"] in NAMING and node["op"] != "name" and node["name"]:
             yield node["name"]
@@ -128,7 +128,7 @@ def mutated(line: Line) -> Iterator[str]:
     if line.kind in ("update", "delete"):
         yield from _reachable(line.node["target"])
     for target in _targets(line):
-        plain = {node["name"] for node in _plain_targets(target)}
+        plain = set(target_names(target))
         yield from (name for name in _reachable(target) if name not in plain)
         if target["op"] in ("tuple", "list") and len(plain) < len(target["items"]):
             yield from sorted(plain)  # `a, a.b = ...`
