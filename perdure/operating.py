@@ -14,6 +14,7 @@ from perdure_runtime.machine.library.operations import HELD, SENT, Operation
 from perdure_runtime.machine.library.scopes import Barrier
 from perdure_runtime.machine.loop import Loop
 from perdure_runtime.machine.mending import can_undo_in_case
+from perdure_runtime.machine.standing import standing
 from perdure_runtime.starting import check_id
 from perdure_runtime.store import runs
 from perdure_runtime.store.sqlite import Database
@@ -35,6 +36,10 @@ def letter(
     return runs.Letter(event, key, digest, None if precondition is None else int(precondition))
 
 
+def _obstacles(loop: Loop) -> set[Any]:
+    return {*loop.stuck, *([tuple(loop.fault)] if loop.fault else [])}
+
+
 class View:
     """A Run with its unread letters applied, since those come before a new command."""
 
@@ -47,7 +52,13 @@ class View:
         self.letters = runs.letters_received(db, run._key)
         self._loop: Loop | Conflict
         try:
-            self._loop = inspection.machine_of(self.plan, db, run._row, with_unread=True).loop
+            machine = inspection.machine_of(self.plan, db, run._row, with_unread=True)
+            self._loop = machine.loop
+            # An unread command makes the row `running`, though it may leave the Run as stuck.
+            if self.state == "running" and standing(machine).state == "suspended":
+                committed = inspection.machine_of(self.plan, db, run._row).loop
+                if self.obstacles <= _obstacles(committed):
+                    self.state = "suspended"
         except Conflict as error:
             self._loop = error
 
@@ -61,8 +72,8 @@ class View:
         return list(self.loop.stuck.values()) if self.loop else []
 
     @property
-    def obstacles(self) -> tuple[Any, ...]:
-        return (self.loop.fault, *self.loop.stuck) if self.loop else ()
+    def obstacles(self) -> set[Any]:
+        return _obstacles(self.loop) if self.loop else set()
 
     def operations(
         self, step: str | int | None, what: str, wanted: Callable[[Operation], bool]

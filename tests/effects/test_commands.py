@@ -5,7 +5,8 @@ import asyncio
 import pytest
 from support.world import acts, book, fetch, note, pay, ship, suspension, wire
 
-from perdure import Conflict, RunFinished, StalePrecondition, UsageError, flow, wait
+from perdure import AsyncClient, Conflict, RunFinished, StalePrecondition, UsageError, flow, wait
+from perdure.testing import TestEngine
 
 COMMANDS = {
     "cancel": lambda run, **options: run.cancel(**options),
@@ -137,3 +138,28 @@ async def untyped(value) -> None:
 async def test_a_bad_argument_names_its_boundary(engine):
     stop = await suspension(await engine.start(untyped(17)))
     assert "ContractError: the arguments of note at /text" in stop.reason
+
+
+@flow
+async def doubted() -> None:
+    await asyncio.gather(book("a"), fetch("b"))
+
+
+@pytest.mark.parametrize(
+    ("commands", "end"),
+    [(("cancel", "compensate"), "cancelled"), (("resolve", "resume"), "completed")],
+)
+async def test_a_command_is_kept_behind_one_that_no_worker_has_read(tmp_path, commands, end):
+    db = tmp_path / "store.db"
+    async with TestEngine(db, flows=[doubted]) as engine:
+        engine.lose_reply(book)
+        engine.fail(fetch, times=None)
+        started = await engine.start(doubted(), id="r")
+        await engine.advance(60)
+        assert (await started.status()).state == "suspended"
+    async with AsyncClient(db) as client:
+        for name in commands:
+            await COMMANDS[name](await client.get("r"))
+    async with TestEngine(db, flows=[doubted]) as engine:
+        await engine.advance(3600)
+        assert (await (await engine.get("r")).status()).state == end
