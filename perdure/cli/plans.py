@@ -46,9 +46,10 @@ Unlinked = Annotated[
 
 
 def _linked_plan_of(target: str, console: Console, db: str, unlinked: bool) -> Plan:
+    from perdure.cli.versions import earlier_plan
     from perdure.linking import linked
 
-    plan = _plan_of(target, console)
+    plan = earlier_plan(target, db) or _plan_of(target, console)
     return plan if unlinked else linked(plan, db)
 
 
@@ -66,6 +67,10 @@ def compile_plan(
     with verb(as_json) as console:
         plan = _linked_plan_of(target, console, db, unlinked)
         if output is not None:
+            if str(output) == "-":
+                raise UsageError(
+                    f"-o takes a file; to print it, use `perdure show {target} --json`"
+                )
             if output.suffix.lower() in (".py", ".flow"):
                 raise UsageError(f"{output} would be overwritten with JSON; name a .json file")
             try:
@@ -86,6 +91,8 @@ def show(
     as_json: options.Json = False,
 ) -> None:
     """Print a flow's Plan, to read or to keep.
+
+    TARGET may also be file.py:flow@REVISION, a stored Plan's id, or a flow's name for its head.
 
     Example: perdure show shop.py:checkout --as flow > checkout.flow
     """
@@ -181,6 +188,7 @@ def fmt(
         for file in () if check else changed:
             formatting.write(file, results[file][0])
         lines = [f"{'would reformat' if check else 'reformatted'} {file}" for file in changed]
-        lines.append(f"{len(results) - len(changed)} of {len(results)} already formatted")
+        if len(changed) < len(results) or not results:
+            lines.append(f"{len(results) - len(changed)} of {len(results)} already formatted")
         console.answer({"files": list(results), "changed": changed}, "\n".join(lines))
     raise typer.Exit(NO if check and changed else 0)

@@ -134,6 +134,9 @@ def load_target(target: str, warn: Callable[[Diagnostic], object] = id) -> Flow[
     chosen = [
         each for each in flows if not name or name == each.name or vars(module).get(name) is each
     ]
+    if not name:  # a file's own flows come before those that it imports
+        own = [each for each in flows if each.function.__module__ == module.__name__]
+        chosen = flows = own or flows
     if len(chosen) == 1:
         return chosen[0]
     if not flows:

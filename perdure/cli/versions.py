@@ -40,7 +40,7 @@ from perdure_runtime.store.store import Store
 
 T = TypeVar("T")
 
-_PLAN_ID = re.compile(r"sha256:[0-9a-f]{4,64}|[0-9a-f]{8,64}")
+_PLAN_ID = re.compile(r"sha256:[0-9a-f]+|[0-9a-f]{8,64}")
 _AT_REVISION = re.compile(r"(.+?\.(?:py|flow|json))(:[^@/]+)?@(.+)")
 
 
@@ -82,12 +82,31 @@ def load_version(argument: str, db: str, app: str | None = None, apart: bool = F
     return dataclasses.replace(version, plan=plan, code=code)
 
 
+def earlier_plan(argument: str, db: str) -> Plan | None:
+    """What a git revision or the store holds. None for a target that is at hand."""
+    is_earlier = _revision_in(argument) or _is_stored(argument) and has_store(db)
+    return _as_written(argument, db, None).plan if is_earlier else None
+
+
+def _is_stored(argument: str) -> bool:
+    return argument.startswith("sha256:") or not is_target(argument)
+
+
+def _revision_in(argument: str) -> re.Match[str] | None:
+    return None if os.path.exists(argument) else _AT_REVISION.fullmatch(argument)
+
+
 def _as_written(argument: str, db: str, app: str | None, apart: bool = False) -> Version:
-    if _PLAN_ID.fullmatch(argument) or not is_target(argument):
+    if at := _revision_in(argument):
+        return _at_revision(argument, Path(at[1]), at[2] or "", at[3], app)
+    if _is_stored(argument):
+        if not has_store(db):
+            raise UsageError(
+                f"there is no store at {db} to find {argument} in; name the store with --db, or"
+                " give a file, as in shop.py:checkout or shop.py:checkout@main"
+            )
         found = transact(db, lambda db: _stored(db, argument))
         return found if app is None else _with_code(argument, found.plan, app)
-    if (at := _AT_REVISION.fullmatch(argument)) and not os.path.exists(argument):
-        return _at_revision(argument, Path(at[1]), at[2] or "", at[3], app)
     if apart and not argument.endswith(".json"):
         return _in_subprocess(argument, [argument, app or ""])
     target = load_target(argument)

@@ -99,3 +99,21 @@ def test_fmt_changes_all_files_or_none(tmp_path):
     assert messy.read_text() == MESSY
     perdure("fmt", ".", cwd=tmp_path)
     assert messy.read_text() == TIDY == perdure("fmt", "-", cwd=tmp_path, stdin=MESSY).stdout
+
+
+def test_stubs_have_the_errors_that_the_flow_catches(tmp_path):
+    (tmp_path / "a.flow").write_text(
+        "class Declined(Rejected) {}\nclass Odd(Odd) {}\ncomponent ask()\n"
+        'flow main() { try { call ask() } catch Declined { return "caught" } }'
+    )
+    stubs = perdure("stubs", "a.flow", cwd=tmp_path).stdout
+    (tmp_path / "steps.py").write_text(stubs.replace("NotImplementedError", "Declined"))
+    assert perdure_json("run", "a.flow", "--app", "steps.py", cwd=tmp_path)["result"] == "caught"
+
+
+def test_a_file_means_its_own_flow_and_not_one_that_it_imports(tmp_path):
+    own = "from perdure import flow\n@flow\nasync def mine(): ..."
+    (tmp_path / "a.py").write_text(f"from perdure_stdlib import poll\n{own}")
+    assert perdure_json("show", "a.py", cwd=tmp_path)["entry"] == "mine"
+    perdure("compile", "a.py", "-o", "-", cwd=tmp_path, expect=2)
+    assert not (tmp_path / "-").exists()

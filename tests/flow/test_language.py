@@ -94,6 +94,13 @@ def in_flow(body):
         (in_flow("call = 1"), "syntax", "=", "backticks"),
         (in_flow("wait for 2days"), "syntax", "ays", "1h30m"),
         (in_flow("1 = x"), "syntax", "1", "expected a name"),
+        (in_flow('y = "${x:.2f}"'), "syntax", ".2f", "format goes in quotes"),
+        (in_flow("y = 1 if x else 2"), "syntax", "if", "if test then a else b"),
+        (in_flow("wait 2d"), "syntax", "2d", "wait for 2d"),
+        (in_flow("y = datetime.now()"), "unknown-name", "now", "DateTime.now"),
+        ("flow main(a: Text?) {}", "syntax", "?", "Type | none"),
+        ("type T { a }", "syntax", "a", "name: Text"),
+        ("component c() with retry: 3", "declaration", "c", "on the Python step"),
         ("flow main() {\n", "syntax", "{", "expected `}` to close"),
         ("flwo main() {}", "syntax", "flwo", "expected a declaration"),
         ("flow main(a, a) {}", "syntax", "a", "two parameters"),
@@ -139,6 +146,20 @@ def test_a_mistake_is_marked_and_explained(text, code, marked, said, tmp_path):
     assert found.code == code
     assert said in f"{found.message} {found.help}"
     assert marked in (None, found.source[found.column : found.column + found.width])
+
+
+def test_members_may_have_commas_and_an_enum_needs_no_values():
+    def plan_id(types):
+        return FlowFile("a.flow", types + "\nflow main(a: T) {}").plan("main").id
+
+    long = 'enum K {\nlow = "low"\nhigh = 2\n}\ntype T {\nk: K\nn: Integer = 1\n}'
+    assert plan_id("enum K { low, high = 2 }\ntype T {\nk: K,\nn: Integer = 1,\n}") == plan_id(long)
+
+
+def test_the_advice_on_a_missing_undo_is_in_flow_syntax():
+    text = "effect a()\ncomponent b()\nflow main() {\neffect a()\ncall b()\n}"
+    (warning,) = FlowFile("a.flow", text).warnings
+    assert "`stage a(...)`" in warning.help
 
 
 def test_warnings_speak_of_flow_syntax_and_can_be_silenced():

@@ -57,6 +57,9 @@ def test_diff_against_a_git_revision_uses_its_imports_too(project):
         assert part in shown and part in (project.folder / "d.html").read_text()
     assert "<script" not in (project.folder / "d.html").read_text()
     assert not (project.folder / "perdure.db").exists()
+    assert project.json("diff", "shop.py@HEAD", "shop.py", expect=1)["verdict"] == "review"
+    assert "LIMIT = 500" in project.text("show", "shop.py@HEAD").stdout
+    assert "shop.py:checkout@main" in project.text("diff", TARGET, expect=2).stderr
     assert "no such revision" in project.text("diff", f"{TARGET}@nope", TARGET, expect=2).stderr
 
 
@@ -113,3 +116,15 @@ def test_bad_input_changes_nothing(project, arguments, problem):
     assert problem in project.text(*arguments, expect=2).stderr
     assert not list(project.folder.glob("*.db*"))
     assert (project.folder / "shop.py").read_text() == SHOP
+
+
+def test_a_stored_plan_is_shown_and_a_run_without_its_build_is_listed_as_waiting(project):
+    deployed = project.json("deploy", TARGET, "--build", "blue")["plan_id"]
+    project.edit("500", "900", "limits.py")
+    for name in ("checkout", deployed[:15]):
+        assert project.json("show", name)["plan_id"] == deployed
+    project.json("start", "checkout", "--input", '{"amount": 1}')
+    assert [run["state"] for run in project.json("runs", "list", "--state", "waiting")] == [
+        "waiting"
+    ]
+    assert project.json("runs", "list", "--state", "running") == []

@@ -260,6 +260,9 @@ def _traits(node: Node, allowed: list[str]) -> dict[str, Node | None]:
     found: dict[str, Node | None] = {}
     for trait in node["traits"]:
         name = trait["name"]
+        if name in ("retry", "timeout", "queue"):
+            help = f"set {name}= on the Python step, or use `.options({name}: ...)` at one call"
+            raise Refusal("declaration", f"{name} is not part of a declaration", help)
         if name not in allowed or name in found:
             problem = f"{name} is given twice" if name in found else f"{name} is not known here"
             raise Refusal("declaration", problem, "choose from " + ", ".join(allowed))

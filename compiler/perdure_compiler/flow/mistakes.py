@@ -49,6 +49,10 @@ _HABITS = {
     r"&&|\|\||![\w(]": "write `and`, `or` and `not`",
     r'\bf"': 'any text can hold a value: "paid ${amount}"',
     r"['‘’“”]": 'text goes between straight double quotes: "like this"',
+    r'\$\{[^{}"]*:[^"]': 'a format goes in quotes: "${amount:".2f"}"',
+    r"\w\?\s*([,)={:]|$)": "write `Type | none` for a value that may be missing",
+    r"\S.*\bif\b[^{]*\belse\b| \? ": "choose a value with `if test then a else b`",
+    r"^\s*wait\s+\d": "write `wait for 2d`",
     r"\b(within|for)\s+\d": "write a duration as 2d, 1h30m, 45s or 250ms",
 }
 _DECLARATIONS = "a file holds `type`, `component`, `effect`, `use`, `flow`, `const` and `function`"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from perdure_compiler.flow.contracts import parts_of
+from perdure_core.ir.allowlist import native
 from perdure_core.ir.nodes import Node, walk
 
 
@@ -37,3 +38,17 @@ def _uses(node: Node) -> Iterator[tuple[str, str]]:
     for part in parts_of(contracts_in(node)):
         if isinstance(name := part.get("x-class"), str):
             yield from (("ref", name), ("ref", name.partition(".")[0]))
+
+
+def is_exception(definition: Node, definitions: dict[str, Node]) -> bool:
+    bases, seen = list(definition.get("bases", ())), set()
+    while bases:
+        base = bases.pop()
+        if base["op"] == "std":
+            found = native(base["name"])
+            if isinstance(found, type) and issubclass(found, BaseException):
+                return True
+        elif base["op"] == "ref" and base["name"] not in seen:
+            seen.add(base["name"])
+            bases += definitions[base["name"]].get("bases", ())
+    return False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any
 
 from perdure_compiler.diagnostics import INTO_A_STEP, Diagnostic, Refusal
@@ -18,8 +19,9 @@ from perdure_core.ir.bindings import bindings_of, changed_in_place, locals_of, r
 from perdure_core.ir.literals import text_of
 from perdure_core.ir.nodes import CHILD_FIELDS, FIELDS, Node, walk
 
-_HABITS = {"True": "true", "False": "false", "None": "none", "null": "none", "pass": "{}"}
+_HABITS = {"True": "true", "False": "false", "None": "none", "null": "none"}
 _HABITS |= {"String": "Text", "string": "Text", "Int": "Integer", "Bool": "Boolean"}
+_HABITS |= {"Float": "Number", "Dict": "Map", "Optional": "`Type | none`"}
 
 
 def _is_options(node: Node) -> bool:
@@ -128,6 +130,8 @@ class Resolver:
     def _help_for(self, name: str) -> str:
         if name in self._contracts:
             return "a contract describes arguments and messages; for a field, declare a `type`"
+        if name == "pass":
+            return "leave it out: a block may be empty"
         known = [*self._definitions, *self._steps, *spelling.PRELUDE]
         known += [variable for scope in self._open for variable in scope]
         close = [_HABITS[name]] if name in _HABITS else []
@@ -151,6 +155,10 @@ class Resolver:
         if dotted in spelling.MODULES:
             return {"op": "module", "name": dotted}
         if dotted not in ALLOWED:
+            module, _, member = dotted.partition(".")
+            if module == "datetime" and hasattr(datetime, member):
+                help = f"did you mean DateTime.{member}?"
+                raise Refusal("unknown-name", f"{dotted} is not defined", help)
             raise Refusal("outside-call", f"{dotted} cannot be used in a flow", INTO_A_STEP)
         if dotted == "builtins.hash" and not self._in_hash:
             raise Refusal("outside-call", "hash differs between processes", "use zlib.crc32")

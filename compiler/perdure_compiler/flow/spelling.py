@@ -58,7 +58,7 @@ _ADVICE = {
     r"`async with scope\(final=True\):`": "`scope final { ... }`",
     r"within=timedelta\(\.\.\.\), or within=None": "`within 2d`, or `forever`",
     r"add @\S+\.undo": "declare it `with undo`",
-    r"stage it with (\S+)\.stage\(\.\.\.\)": r"write `stage \1(...)`",
+    r"use (\S+)\.stage\(\.\.\.\)": r"write `stage \1(...)`",
     r"irreversible=True": "`with irreversible`",
     r"add `await`": "put `call`, `effect` or `await` before it",
 }

@@ -38,6 +38,13 @@ def _target(node: Node, unpacks: bool = True) -> Node:
     return node
 
 
+def _not_bare(members: Block) -> Block:
+    for member in members:
+        if member.get("bare"):
+            raise Mistake(member, "expected this field's type", "write `name: Text`")
+    return members
+
+
 @v_args(inline=True)
 class Tree(Expressions):
     def _listing(self, *nodes: Node) -> Block:
@@ -90,11 +97,11 @@ class Tree(Expressions):
 
     def general_class(self, name: Token, own: Token | None, given: Any, body: Block) -> Node:
         parts = {"bases": given["args"], "keywords": given["keywords"]} if given else {}
-        return _declared("class", name, own, body=body, **parts)
+        return _declared("class", name, own, body=_not_bare(body), **parts)
 
     def model(self, name: Token, own_name: Token | None, body: Block) -> Node:
         bases = [make.std(spelling.CLASS_WORDS["type"])]
-        return _declared("class", name, own_name, bases=bases, body=body)
+        return _declared("class", name, own_name, bases=bases, body=_not_bare(body))
 
     def enumeration(self, name: Token, own_name: Token | None, body: Block) -> Node:
         bases = [make.std(spelling.CLASS_WORDS["enum"])]
@@ -105,6 +112,10 @@ class Tree(Expressions):
 
     def member_value(self, *parts: Any) -> Node:
         return placed("assign", parts[0], targets=list(map(self.name, parts[:-1])), value=parts[-1])
+
+    def bare_member(self, name: Token) -> Node:
+        """In an `enum`, `open` is short for `open = "open"`."""
+        return self.member_value(name, literal(named(name))) | {"bare": True}
 
     def absent(self, name: Token) -> Node:
         return placed("absent", name, name=named(name))

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from perdure_compiler.flow.reach import reached_from
+from perdure_compiler.flow.reach import is_exception, reached_from
 from perdure_compiler.printers.flow import FlowPrinter
 from perdure_compiler.printers.python import PythonPrinter
 from perdure_compiler.printers.types import step_parameters
 from perdure_core.ir import make
-from perdure_core.ir.allowlist import native
 from perdure_core.ir.nodes import Node
 from perdure_core.ir.plan import Plan
 
@@ -26,7 +25,7 @@ def _declarations(module: str, revision: Plan, pin: str | None) -> Node:
     contracts = {side: own[entry][side] for side in ("input", "output")}
     stub = make.node("use", module=module, pin=pin, params=step_parameters(own[entry]), **contracts)
     definitions = own | {entry: stub}
-    wanted = [entry, *(name for name, node in own.items() if _is_exception(node, own))]
+    wanted = [entry, *(name for name, node in own.items() if is_exception(node, own))]
     roots = [make.node("ref", name=name) for name in wanted]
     names, steps = reached_from(roots, definitions, revision.ir["steps"])
     return {
@@ -34,12 +33,3 @@ def _declarations(module: str, revision: Plan, pin: str | None) -> Node:
         "definitions": {name: definitions[name] for name in sorted(names)},
         "steps": {name: revision.ir["steps"][name] for name in sorted(steps)},
     }
-
-
-def _is_exception(node: Node, definitions: dict[str, Node]) -> bool:
-    if node["op"] == "std":
-        found = native(node["name"])
-        return isinstance(found, type) and issubclass(found, BaseException)
-    if node["op"] == "ref":
-        return _is_exception(definitions[node["name"]], definitions)
-    return any(_is_exception(base, definitions) for base in node.get("bases", ()))

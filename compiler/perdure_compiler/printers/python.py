@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from perdure_compiler.flow.reach import reached_from
+from perdure_compiler.flow.reach import is_exception, reached_from
 from perdure_compiler.printers.types import Types, element_of, nearest_type, step_parameters
 from perdure_compiler.printers.writer import LOOSE, OR, Clause, Lines, Writer, Written, indented
 from perdure_core.ir import make
@@ -19,6 +19,7 @@ from perdure_core.ir.allowlist import ALLOWED
 from perdure_core.ir.bindings import locals_of
 from perdure_core.ir.literals import literal, value_of
 from perdure_core.ir.nodes import Node, children, deep_recursion, walk
+from perdure_core.link.names import namespace_of
 
 _DATA_HEADS = {
     "dataclass": {"decorators": [make.std("dataclasses.dataclass")]},
@@ -32,8 +33,14 @@ def as_python(ir: Node) -> str:
 
 
 def stubs_for(definitions: dict[str, Node], steps: dict[str, Node]) -> str:
-    """The steps, and the classes that they take and give."""
-    names, _ = reached_from([make.node("step", name=name) for name in steps], definitions, steps)
+    """The steps, the classes that they take and give, and the errors that they may raise."""
+    roots = [make.node("step", name=name) for name in steps]
+    roots += [
+        make.node("ref", name=name)
+        for name, node in definitions.items()
+        if is_exception(node, definitions) and not namespace_of(name)
+    ]
+    names, _ = reached_from(roots, definitions, steps)
     ir = {"definitions": {name: definitions[name] for name in sorted(names)}, "steps": steps}
     return PythonPrinter(ir).module(sorted(names), "Steps for a flow. Fill in each body.")
 

@@ -49,8 +49,8 @@ class Row(NamedTuple):
         """A Run with unread mail is `running`, whatever its worker last said."""
         if self.absent_build and self.state in ("running", "compensating"):
             reason = (
-                f"waiting for a worker of build {self.absent_build!r}; start one, or let any worker"
-                f" take it with `perdure rollout unpin {self.flow}`"
+                f"waiting for a worker of build {self.absent_build!r}; start one, or if no rollout"
+                f" is under way, let any worker take it with `perdure rollout unpin {self.flow}`"
             )
             return Standing("waiting", reason, 0, (Wait("worker", self.absent_build),))
         found = _decode_standing(self.encoded_standing)
@@ -61,6 +61,11 @@ class Row(NamedTuple):
 
 
 _ABSENT_BUILD = "CASE WHEN build <> '' AND build NOT IN (SELECT build FROM workers) THEN build END"
+#: As `Row.standing` gives it.
+_SHOWN_STATE = (
+    f"CASE WHEN state IN ('running', 'compensating') AND {_ABSENT_BUILD} IS NOT NULL"
+    " THEN 'waiting' ELSE state END"
+)
 _ROW = f"SELECT {', '.join(Row._fields[:-2])}, standing, {_ABSENT_BUILD} FROM runs"
 
 
@@ -101,7 +106,8 @@ def by_key(db: Database, key: int) -> Row:
 
 def listed(db: Database, state: str | None, flow: str | None, limit: int | None) -> list[Row]:
     """Newest first."""
-    filters = {"state = ?": state, "flow = ?": flow}
+    shown = _SHOWN_STATE if state in ("running", "compensating", "waiting") else "state"
+    filters = {f"{shown} = ?": state, "flow = ?": flow}
     terms = [term for term, value in filters.items() if value is not None]
     terms += ["state <> 'completed'"] * (state not in (None, "completed"))  # for the partial index
     args = [value for value in filters.values() if value is not None]
