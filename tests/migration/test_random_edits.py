@@ -123,9 +123,9 @@ def check_ledger(ledger, n, old, new, seed):
     assert undone == applied[::-1] * (n % 2), seed
     done = Counter(what.partition(":")[2] for what, _ in applied)
     for name in old.keys() | new.keys():
-        if old[name] and new[name]:
-            assert done[name] in (old[name], new[name]), (seed, name)
-        assert done[name] <= max(old[name], new[name]), (seed, name)
+        # A loop's earlier turns were the old Plan's, and its later ones are the new Plan's.
+        fewest, most = sorted((old[name], new[name]))
+        assert fewest <= done[name] <= most, (seed, name)
 
 
 async def test_no_migration_skips_repeats_or_forgets_to_undo_an_effect(versions):

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from perdure_core.diff.roles import callee_of
+from perdure_core.diff.lines import callee_of
 from perdure_core.errors import ContractError
 from perdure_core.ir.literals import value_of
 from perdure_core.ir.nodes import GROUPS, Node, children, walk

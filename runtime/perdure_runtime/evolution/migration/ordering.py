@@ -6,9 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from perdure_core.diff.roles import callee_of
+from perdure_core.diff.lines import callee_of
 from perdure_core.ir.nodes import Node, children
 from perdure_runtime.evolution.migration import Blocked
+from perdure_runtime.evolution.migration.causes import Causes, deciders
 from perdure_runtime.evolution.migration.outline import (
     Outline,
     Spelling,
@@ -38,9 +39,9 @@ class Act(NamedTuple):
     #: Tells apart the acts that share a title, but are never each other's edits.
     identity: Spelling
     zone: Zone
-    #: How it is called and guarded. Empty for what is safe to repeat.
+    #: How it is called, and a digest of its causes. Empty for what is safe to repeat.
     spelling: Spelling = ()
-    guards: Spelling = ()
+    decided_by: int = 0
 
 
 class Shift(NamedTuple):
@@ -53,7 +54,8 @@ class Shift(NamedTuple):
 
 class _Context(NamedTuple):
     zone: Zone
-    guards: Spelling = ()
+    causes: Causes
+    decided_by: int = 0
     is_awaited: bool = False
     #: In the frame's own function, and not in one that it calls.
     is_own: bool = True
@@ -62,15 +64,24 @@ class _Context(NamedTuple):
     def timing(self) -> Zone:
         return self.zone if self.is_awaited else self.zone._replace(is_deferred=True)
 
+    def depending_on(self, *nodes: Node) -> _Context:
+        return self._replace(decided_by=hash((self.decided_by, self.causes.of(*nodes))))
+
 
 def acts_around(position: Position) -> Counter[Act]:
-    finder = _Finder(position.outline)
+    outline, parts = position.outline, list(position.parts())
+    finder, ahead = _Finder(outline), [part.node for part in parts if part.side == AFTER]
+    past = Causes(outline, [part.node for part in parts if part.side != AFTER])
+    future = Causes(outline, ahead)
+    ways_out = future.of_jumps(*ahead)
     found: Counter[Act] = Counter()
-    for part in position.parts():
+    for part in parts:
         zone = Zone(part.side, part.loops, (part.managers,) if part.side == BEFORE else ())
-        finder.count(part.node, _Context(zone), found)
+        context = _Context(zone, future, ways_out) if part.side == AFTER else _Context(zone, past)
+        finder.count(part.node, context, found)
     if position.call:
-        finder.count(position.call, _Context(Zone(HERE), is_awaited=True), found)
+        here = _Context(Zone(HERE), Causes(outline, []), is_awaited=True)
+        finder.count(position.call, here, found)
     return found
 
 
@@ -85,26 +96,30 @@ class _Finder:
             return  # its acts count where it is named
         if op in _STATEMENTS and context.is_own and not waits(node):
             found[Act(_STATEMENT, spelled(node), Zone(*context.zone[:2]))] += 1
-        if op == "await":
+        if tests := deciders(node):
+            context = context.depending_on(*tests)
+        if op in ("for", "while") and context.zone.side == BEFORE:
+            jumps = context.causes.of_jumps(*node["body"])
+            context = context._replace(decided_by=hash((context.decided_by, jumps)))
+        elif op == "await":
             context = context._replace(is_awaited=True)
             if node["value"]["op"] != "call" or callee_of(node["value"])["op"] == "name":
                 found[Act("an `await`", spelled(node), context.zone)] += 1
-        elif op in ("branch", "while"):
-            context = context._replace(guards=context.guards + spelled(node["test"]))
         elif op == "with" and node["manager"].get("keywords") and context.zone.side == BEFORE:
             scopes = (*context.zone.scopes[:1], spelled(node["manager"]))
             context = context._replace(zone=context.zone._replace(scopes=scopes))
         elif op == "call" and callee_of(node)["op"] in ("step", "std"):
             found.update(self._named(node, context))
             parts = parts[1:]
+        elif op == "call":
+            self.count(parts[0], context.depending_on(*parts[1:]), found)
+            parts = parts[1:]
         elif op == "step":
             found[self._step(node, node, context._replace(is_awaited=False))] += 1
         for function in self._functions(node):
             for act, times in self._in_function(function, context.timing).items():
-                is_guarded = context.is_own and act.spelling
-                found[
-                    act._replace(guards=context.guards + act.guards) if is_guarded else act
-                ] += times
+                decided_by = hash((context.decided_by, act.decided_by)) if act.spelling else 0
+                found[act._replace(decided_by=decided_by)] += times
         for part in parts:
             self.count(part, context, found)
 
@@ -113,10 +128,13 @@ class _Finder:
         key = id(function), zone
         if key not in self._called:
             self._called[key] = Counter()
+            body = function.get("body") or children(function)
+            causes = Causes(self._outline, body)
+            context = _Context(zone, causes, causes.of_jumps(*body), is_own=False)
             found: Counter[Act] = Counter()
-            for part in function.get("body") or children(function):
-                self.count(part, _Context(zone, is_own=False), found)
-            self._called[key] = found
+            for part in body:
+                self.count(part, context, found)
+            self._called[key] = _merged(found)
         return self._called[key]
 
     def _named(self, call: Node, context: _Context) -> Iterator[Act]:
@@ -127,13 +145,15 @@ class _Finder:
         elif message := message_of(call):
             yield Act(f"the wait for {message}", (), Zone(*context.zone[:2]), ())
         elif callee.get("name") == "perdure.start":
-            yield Act("the start of a child Run", (), context.zone, spelled(call))
+            decided_by = context.depending_on(*children(call)[1:]).decided_by
+            yield Act("the start of a child Run", (), context.zone, spelled(call), decided_by)
 
     def _step(self, step: Node, call: Node, context: _Context) -> Act:
         effect = self._outline.steps[step["name"]]["effect"]
         if not effect or not effect["mutates"]:
             return Act(step["name"], (), Zone(*context.zone[:2]), ())
-        return Act(step["name"], (), context.timing, spelled(call), context.guards)
+        decided_by = context.depending_on(call).decided_by
+        return Act(step["name"], (), context.timing, spelled(call), decided_by)
 
     def _functions(self, node: Node) -> list[Node]:
         """Those that a name may stand for."""
@@ -143,6 +163,19 @@ class _Finder:
                 return [definition]
             return [m for m in definition["body"] if m["op"] == "def" and m["name"][:2] == "__"]
         return self._outline.inner.get(node["name"], []) if node["op"] in ("name", "attr") else []
+
+
+def _merged(acts: Counter[Act]) -> Counter[Act]:
+    """Calls that are written alike become one act, or each helper could double them."""
+    ways: defaultdict[Act, dict[int, int]] = defaultdict(dict)
+    for act, times in acts.items():
+        ways[act._replace(decided_by=0)][act.decided_by] = times
+    return Counter(
+        {
+            act._replace(decided_by=hash(frozenset(own.items()))): sum(own.values())
+            for act, own in ways.items()
+        }
+    )
 
 
 def check_order(shifts: Iterable[Shift], old: Outline, new: Outline) -> list[str]:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from perdure_core.diff.roles import callee_of
+from perdure_core.diff.lines import callee_of
 from perdure_core.ir.literals import text_of
 from perdure_core.ir.nodes import CHILD_FIELDS, FIELDS, Node, children, walk, walk_definitions
 from perdure_core.ir.plan import Plan
@@ -99,6 +99,7 @@ class Outline:
         #: Nested functions and methods, by their bare name.
         self.inner: defaultdict[str, list[Node]] = defaultdict(list)
         self._links: dict[int, Link] = {}
+        self._digests: dict[str, int] = {}
         for node in self.nodes:
             for field in CHILD_FIELDS[node["op"]]:
                 for position, child in enumerate(listed(node[field])):
@@ -126,6 +127,13 @@ class Outline:
         while base not in self.sites and base.rpartition(":")[2] in _ROLES:
             base = base.rpartition(":")[0]
         return base, site[len(base) :]
+
+    def digest(self, name: str) -> int:
+        """Of a definition, with the constants and functions that it reaches."""
+        if name not in self._digests:
+            spelling = self.with_needs(self.definitions[name], through=("constant", "def"))
+            self._digests[name] = hash(spelling)
+        return self._digests[name]
 
     def with_needs(self, *roots: Node, through: tuple[str, ...] = ("constant",)) -> Spelling:
         """A spelling that includes the definitions of these kinds that the code reaches."""

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from perdure_core.diff.roles import callee_of
+from perdure_core.diff.lines import callee_of
 from perdure_core.ir.nodes import CHILD_FIELDS, Node
 from perdure_runtime.evolution.migration import Blocked
 from perdure_runtime.evolution.migration.outline import (
