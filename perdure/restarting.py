@@ -17,7 +17,7 @@ from perdure_runtime.machine import events
 from perdure_runtime.machine.machine import Divergence
 from perdure_runtime.machine.standing import FINISHED
 from perdure_runtime.starting import check_id, first_event, prepare_input
-from perdure_runtime.store import runs
+from perdure_runtime.store import migrating, runs
 from perdure_runtime.store.sqlite import Database
 
 if TYPE_CHECKING:
@@ -76,6 +76,7 @@ async def restart(
         if now.state not in FINISHED:
             cancel = events.Cancel(0, actor, f"replaced by Run {new_id!r}", effects != "keep")
             runs.append_to_inbox(db, row.key, cancel)
+            migrating.fence(db, row.key)  # or its worker could apply an effect not counted here
         key, build = destination(db, plan.plan)
         new = runs.NewRun(new_id, row.flow, key, args, seed, actor, given, build=build)
         return runs.create(db, new, 0, None, [runs.started(db, new)]), now.state, undone, kept

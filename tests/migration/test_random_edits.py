@@ -1,6 +1,6 @@
 """Random edits of random flows, with a Run at each wait. The ledger of effects is the judge.
 
-`PERDURE_MIGRATION_SEEDS=1000` makes a campaign of it.
+`PERDURE_MIGRATION_SEEDS=1000`, with `--timeout 0`, makes a campaign of it.
 """
 
 import copy

@@ -60,6 +60,11 @@ def snapshot(db: Database, run: int) -> Snapshot | None:
     return Snapshot(run, flow, plan, root is not None, stored, unread, _stamp(db, run))
 
 
+def fence(db: Database, run: int) -> None:
+    """Take a Run from its worker, so that whoever claims it next begins with its mail."""
+    db.execute("UPDATE runs SET owner = NULL, epoch = epoch + 1 WHERE key = ?", (run,))
+
+
 class Destination(NamedTuple):
     plan: int
     #: The only build that may take the Run from now on, or "".
