@@ -82,6 +82,11 @@ CASES = {
     "print in a helper": ("compatible", "changed in with_tax", "taxing", "adding tax"),
     "print": ("compatible", "1 line of logic", BEFORE, "print(order, amount, notes)"),
     "renamed variable": ("compatible", "approved is now named ok", "approved =", "ok =", "not approved", "not ok"),
+    "renamed helper": ("compatible", "with_tax is now named gross", "with_tax", "gross"),
+    "renamed constant": ("compatible", "LIMIT is now named MOST", "LIMIT", "MOST"),
+    "renamed and raised": ("review", "another guard", "LIMIT", "MOST", "500", "900"),
+    "argument by name": ("compatible", "GREETING", "charge(order, amount)", "charge(order, amount=amount)", "thanks", "bye"),
+    "arguments swapped by name": ("review", "other arguments", "ship(order, notes)", "ship(notes=order, order=notes)"),
     "kept result": ("compatible", "1 line", "await charge", "receipt = await charge"),
     "reason": ("compatible", "1 line", '"no"', '"not approved"'),
     "component removed": ("compatible", "audit is no longer used", AUDIT, ""),
@@ -200,3 +205,14 @@ def test_a_site_with_two_possible_counterparts_has_none(tmp_path):
     old = flow_of(tmp_path, twice + "await audit(order)")
     new = flow_of(tmp_path, twice + "await charge(order, 1)\nawait audit(order)")
     assert labels(match_sites(old, new)) == labels(match_sites(new, old)) == ["audit"]
+
+
+def test_renamed_constants_cannot_trade_places(tmp_path):
+    def plan(folder, first, second, use):
+        (tmp_path / folder).mkdir()
+        constants = f"{first} = 1\n{second} = 2\nLIMIT = {use}"
+        return plan_of(tmp_path / folder, edited(SHOP, "LIMIT = 500", constants))
+
+    old = plan("old", "A", "B", "A - B")
+    assert verdict(old, plan("alike", "Y", "X", "Y - X")) == "compatible"
+    assert verdict(old, plan("traded", "Y", "X", "X - Y")) == "review"

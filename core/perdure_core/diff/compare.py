@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from perdure_core.diff import boundaries
 from perdure_core.diff.changes import VERDICTS, Change, Verdict
 from perdure_core.diff.influence import Edits, Influence, follow
-from perdure_core.diff.lines import Line, lines_of, renamed_variables
+from perdure_core.diff.lines import Line, Names, lines_of
+from perdure_core.diff.renames import renamed_definitions, renamed_variables
 from perdure_core.diff.roles import Roles
 from perdure_core.diff.rows import Row, side_by_side
 from perdure_core.ir.nodes import Node, deep_recursion, walk_definitions
@@ -48,25 +49,29 @@ class Side:
 
 class Diff:
     def __init__(self, old: Plan, new: Plan) -> None:
-        names = sorted(
-            {*old.ir["definitions"], *new.ir["definitions"]}, key=lambda n: (n != new.entry, n)
-        )
+        olds, news = old.ir["definitions"], new.ir["definitions"]
         self._renamed: dict[str, dict[str, str]] = {}
         old_lines, new_lines = {}, {}
         with deep_recursion():
-            for name in names:
-                before = old.ir["definitions"].get(name)
-                old_lines[name] = lines_of(before, {})
-                new_lines[name] = lines_of(new.ir["definitions"].get(name), {})
-                if renamed := renamed_variables(old_lines[name], new_lines[name]):
-                    old_lines[name], self._renamed[name] = lines_of(before, renamed), renamed
+            now_called = renamed_definitions(olds, news)
+            names = sorted({*olds, *news} - now_called.keys(), key=lambda n: (n != new.entry, n))
+            #: Each definition's name in the old Plan.
+            self.was_called = {n: n for n in names} | {now: was for was, now in now_called.items()}
+            for name, was in self.was_called.items():
+                old_lines[was] = lines_of(olds.get(was), Names({}, now_called, old.ir["steps"]))
+                new_lines[name] = lines_of(news.get(name), Names(steps=new.ir["steps"]))
+                if renamed := renamed_variables(old_lines[was], new_lines[name]):
+                    self._renamed[name] = renamed
+                    old_lines[was] = lines_of(
+                        olds[was], Names(renamed, now_called, old.ir["steps"])
+                    )
         self.old, self.new = Side(old, old_lines), Side(new, new_lines)
         self.acts = self.old.roles.acts | self.new.roles.acts
         #: Each definition's lines, the entry's first.
         self.rows: dict[str, list[Row]] = {}
         self._counterparts: dict[Line, Line] = {}
-        for name in names:
-            self.rows[name], paired = side_by_side(old_lines[name], new_lines[name], self.acts)
+        for name, was in self.was_called.items():
+            self.rows[name], paired = side_by_side(old_lines[was], new_lines[name], self.acts)
             self._counterparts |= paired
             self._note_edits(self.rows[name])
         for side in (self.old, self.new):
@@ -140,7 +145,7 @@ class Diff:
             if is_edited and not found:
                 other_edits.append((old, new))
         if other_edits:
-            before, after = self.old.lines[name], self.new.lines[name]
+            before, after = self.old.lines[self.was_called[name]], self.new.lines[name]
             kind = "changed" if before and after else "added" if after else "removed"
             op = (after or before)[0].kind
             message = f"{_NOUNS.get(op, op)} {name} {'was ' * (kind != 'changed')}{kind}"
@@ -148,6 +153,10 @@ class Diff:
                 count = len(other_edits)
                 message = f"{count} line{'s' * (count > 1)} of logic changed in {name}"
             yield Change("compatible", kind, name, message, *other_edits[0])
+        if (was := self.was_called[name]) != name:
+            header = self.new.lines[name][0]
+            message = f"{_NOUNS.get(header.kind, header.kind)} {was} is now named {name}"
+            yield Change("compatible", "changed", name, message, new=header)
         for was, now in self._renamed.get(name, {}).items():
             yield Change("compatible", "changed", name, f"variable {was} is now named {now}")
 

@@ -75,7 +75,28 @@ def last_name(node: Node) -> str:
     return str(node["name"]).rpartition(".")[2] if node["op"] in ("attr", "std") else ""
 
 
-def _spell(root: Node, renamed: dict[str, str]) -> tuple[list[Node], tuple[Any, ...]]:
+@dataclass(frozen=True)
+class Names:
+    """What lines are compared under: the other Plan's names, and the steps' declarations."""
+
+    variables: dict[str, str] = field(default_factory=dict)
+    definitions: dict[str, str] = field(default_factory=dict)
+    steps: dict[str, Node] = field(default_factory=dict)
+
+
+def _by_position(call: Node, steps: dict[str, Node]) -> Node:
+    """`charge(order, amount=1)` as `charge(order, 1)`."""
+    callee, args, keywords = callee_of(call), list(call["args"]), list(call["keywords"])
+    if callee["op"] != "step" or any(arg["op"] == "star" for arg in args):
+        return call
+    for param in steps.get(callee["name"], {}).get("params", [])[len(args) :]:
+        if not keywords or (param["kind"], param["name"]) != ("either", keywords[0]["name"]):
+            break
+        args.append(keywords.pop(0)["value"])
+    return call | {"args": args, "keywords": keywords}
+
+
+def _spell(root: Node, names: Names) -> tuple[list[Node], tuple[Any, ...]]:
     """The nodes of an expression or a header, and its key."""
     nodes: list[Node] = []
     key: list[Any] = []
@@ -85,10 +106,14 @@ def _spell(root: Node, renamed: dict[str, str]) -> tuple[list[Node], tuple[Any, 
         nodes.append(node)
         op = node["op"]
         key.append(op)
+        if op == "call" and node["keywords"]:
+            node = _by_position(node, names.steps)
         for name in _SCALARS[op]:
             value = node[name]
-            if renamed and name == "name" and op in NAMING:
-                value = renamed.get(value, value)
+            if op == "ref":
+                value = names.definitions.get(value, value)
+            elif name == "name" and op in NAMING:
+                value = names.variables.get(value, value)
             key.append(tuple(value) if type(value) is list else value)
         for name in reversed(_INLINE[op]):
             child = node[name]
@@ -102,8 +127,7 @@ def _spell(root: Node, renamed: dict[str, str]) -> tuple[list[Node], tuple[Any, 
     return nodes, (root.get("site") is None, *key)
 
 
-def lines_of(definition: Node | None, renamed: dict[str, str]) -> list[Line]:
-    """`renamed` gives the names under which variables are compared."""
+def lines_of(definition: Node | None, names: Names) -> list[Line]:
     lines: list[Line] = []
 
     def add(kind: str, node: Node, parent: Line | None, guard: Line | None) -> Line:
@@ -113,12 +137,14 @@ def lines_of(definition: Node | None, renamed: dict[str, str]) -> list[Line]:
         elif (
             kind in ("do", "assign", "return") and node["value"] and node["value"]["op"] == "await"
         ):
-            line.nodes, line.action = _spell(node["value"], renamed)
-            targets = [_spell(target, renamed) for target in node.get("targets", ())]
+            line.nodes, line.action = _spell(node["value"], names)
+            targets = [_spell(target, names) for target in node.get("targets", ())]
             line.nodes[:0] = [each for nodes, _ in targets for each in nodes]
             line.key = (kind, *(key for _, key in targets), line.action)
         else:
-            line.nodes, line.key = _spell(node, renamed)
+            line.nodes, line.key = _spell(node, names)
+            if kind == "def" and parent is None:  # a helper goes by its key in the Plan
+                line.key = _spell(node | {"name": ""}, names)[1]
             line.action = line.key
         lines.append(line)
         return line
@@ -145,25 +171,3 @@ def lines_of(definition: Node | None, renamed: dict[str, str]) -> list[Line]:
 
     block([definition] if definition else [], None)
     return lines
-
-
-def renamed_variables(old: list[Line], new: list[Line]) -> dict[str, str]:
-    """Names that left paired with names that came. Any such pairing keeps the meaning."""
-
-    def names(lines: list[Line]) -> dict[str, None]:
-        return {name: None for line in lines for name in line.variables}
-
-    before, after = names(old), names(new)
-    # Callers see the names of parameters and members.
-    public = {
-        name
-        for line in (*old, *new)
-        for name in (line.variables if _is_member(line) else line.named("param"))
-    }
-    gone = [name for name in before if name not in after and name not in public]
-    come = [name for name in after if name not in before and name not in public]
-    return dict(zip(gone, come)) if len(gone) == len(come) else {}
-
-
-def _is_member(line: Line) -> bool:
-    return line.parent is None or line.parent.kind == "class"
