@@ -23,7 +23,8 @@ def check(
 ) -> None:
     """Report every problem in the flows of these files. Exits 1 if any is an error."""
     with verb(as_json) as console:
-        from perdure.cli.checking import files_under, problems_in, type_errors
+        from perdure.cli.problems import files_under, problems_in
+        from perdure.cli.type_errors import type_errors
 
         files = list(dict.fromkeys(file for path in paths for file in files_under(path)))
         python = [file for file in files if file.endswith(".py")]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from perdure.cli import mending, options
+from perdure.cli import options, run_commands
 from perdure.cli.choosing import FlowName, State, with_client, with_run
 from perdure.cli.console import NO, verb
 
@@ -37,16 +37,16 @@ def list_runs(
 ) -> None:
     """List Runs, newest first."""
     with verb(as_json) as console:
-        from perdure.cli import reports
+        from perdure.cli import run_report
 
         async def listed(client: AsyncClient) -> list[dict[str, Any]]:
             rows = await client._rows(state, flow, limit + 1 if limit else None)
             if limit and len(rows) > limit:
                 console.remark(f"showing the newest {limit}; --limit 0 shows all")
-            return [reports.of_row(row, client._plan(row)) for row in rows[: limit or None]]
+            return [run_report.of_row(row, client._plan(row)) for row in rows[: limit or None]]
 
         found = with_client(db, listed)
-        console.answer(found, "" if as_json else reports.list_text(found))
+        console.answer(found, "" if as_json else run_report.list_text(found))
 
 
 @app.command()
@@ -55,10 +55,10 @@ def show(
 ) -> None:
     """Show where a Run stands, its variables, and what it waits for."""
     with verb(as_json) as console:
-        from perdure.cli import reports
+        from perdure.cli import run_report
 
-        report = with_run(db, id, reports.details)
-        console.answer(report, reports.summary_text(report, db))
+        report = with_run(db, id, run_report.details)
+        console.answer(report, run_report.summary_text(report, db))
 
 
 @app.command()
@@ -67,12 +67,12 @@ def history(
 ) -> None:
     """List a Run's events."""
     with verb(as_json) as console:
-        from perdure.cli import reports
+        from perdure.cli import run_report
 
         entries = with_run(db, id, lambda run: run.history())
         console.answer(
-            as_json and reports.history_json(entries),
-            "" if as_json else reports.history_text(entries),
+            as_json and run_report.history_json(entries),
+            "" if as_json else run_report.history_text(entries),
         )
 
 
@@ -151,4 +151,4 @@ def fork(
         console.answer({"run_id": new.run_id, "plan_id": new.plan_id, "source": id}, new.run_id)
 
 
-app.add_typer(mending.verbs)
+app.add_typer(run_commands.verbs)

@@ -93,7 +93,7 @@ def run(
     with verb(as_json) as console:
         import asyncio
 
-        from perdure.cli import reports
+        from perdure.cli import run_report
         from perdure.cli.one_run import OneRunEngine
         from perdure.cli.targets import load_module, load_target, members, read_json
         from perdure_core.flows import Flow
@@ -119,10 +119,10 @@ def run(
             async with engine:
                 started = await engine.get(run_id)
                 await _unless_stopped(engine.work(started), console)
-                return await reports.summary(started)
+                return await run_report.summary(started)
 
         summary = asyncio.run(work())
-        console.answer(summary, reports.summary_text(summary, db))
+        console.answer(summary, run_report.summary_text(summary, db))
     unserved = any(wait["kind"] == "worker" for wait in summary["waiting_for"])
     raise typer.Exit(0 if summary["state"] in ("completed", "waiting") and not unserved else NO)
 

@@ -5,13 +5,10 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import inspect
-import json
 import os
 import re
-import subprocess
 import sys
 from collections.abc import Iterable, Iterator
-from importlib.util import find_spec
 from pathlib import Path
 
 from perdure import loading
@@ -60,7 +57,7 @@ def _declares_a_flow(file: Path) -> bool:
     return b"import" in content and bool(_MENTIONS_FLOW.search(content))
 
 
-def _programs(files: list[str]) -> Iterable[list[str]]:
+def programs_of(files: list[str]) -> Iterable[list[str]]:
     """The files of a package belong together. Any other file stands alone."""
     grouped: dict[Path, list[str]] = {}
     for file in files:
@@ -73,7 +70,7 @@ def _programs(files: list[str]) -> Iterable[list[str]]:
 
 def problems_in(files: list[str]) -> list[Diagnostic]:
     found = {}
-    for program in _programs(files):
+    for program in programs_of(files):
         with _forgetting_imports():
             for each in _problems(program):
                 found[each.file, each.line, each.column, each.code, each.message] = each
@@ -138,29 +135,3 @@ def _duplicates(declared: Iterable[Declared]) -> Iterator[Diagnostic]:
             where = (code.co_filename, code.co_firstlineno) if code else ("", 1)
             refusal = same_name(sort, each, other)
             yield Diagnostic.on_line(refusal.code, refusal.message, refusal.help, *where)
-
-
-def type_errors(files: list[str]) -> list[Diagnostic]:
-    if find_spec("mypy") is None:
-        raise UsageError(f"--types needs mypy: {sys.executable} -m pip install mypy")
-    found: dict[Diagnostic, None] = {}
-    by_folder: dict[Path, list[str]] = {}
-    for program in _programs(files):  # mypy refuses two modules of one name in one go
-        by_folder.setdefault(Path(program[0]).parent, []).extend(program)
-    for together in by_folder.values():
-        found |= dict.fromkeys(_mypy(together))
-    return list(found)
-
-
-def _mypy(files: list[str]) -> Iterator[Diagnostic]:
-    options = ["--output=json", "--check-untyped-defs"]
-    done = subprocess.run(
-        [sys.executable, "-m", "mypy", *options, "--", *files], capture_output=True, text=True
-    )
-    entries = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
-    if done.returncode > 1 and not entries:
-        raise UsageError(f"mypy could not run: {(done.stderr or done.stdout).strip()}")
-    for entry in (entry for entry in entries if entry["severity"] == "error"):
-        help = entry["hint"] or f"see mypy's [{entry['code']}]"
-        whole = Diagnostic.on_line("types", entry["message"], help, entry["file"], entry["line"])
-        yield dataclasses.replace(whole, column=max(entry["column"], 0), width=1)
