@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from perdure.cli.targets import load_target
+from perdure.targets import load_target
 from perdure_compiler.python.build import compile_flow
 from perdure_core.diff.compare import Diff
 

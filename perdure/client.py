@@ -16,9 +16,9 @@ from perdure.run import Run, status_of
 from perdure.starts import IfFinished, IfRunning, Signal, Start
 from perdure_core.errors import RunNotFound, UsageError
 from perdure_core.flows import Flow, Invocation
-from perdure_core.ir.plan import Plan
+from perdure_core.ir.plan import Plan, short_id
 from perdure_runtime.catalog import Catalog, OpenPlan
-from perdure_runtime.evolution.deploying import existing_head, short_id
+from perdure_runtime.evolution.deploying import existing_head
 from perdure_runtime.evolution.routing import Route, route_of
 from perdure_runtime.starting import (
     Prepared,

@@ -11,7 +11,7 @@ import typer
 
 from perdure.cli.comparison import MEANINGS, Cell, Comparison, grade_of
 from perdure.cli.console import Console, printable
-from perdure_runtime.evolution.deploying import short_id
+from perdure_core.ir.plan import short_id
 
 _COLOURS = {"identical": "green", "compatible": "green", "review": "yellow", "breaking": "red"}
 _LISTED = 200

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from perdure.cli import options
-from perdure.cli.choosing import State, with_client, with_run
+from perdure.cli.clients import with_client, with_run
 from perdure.cli.console import NO, verb
 from perdure_core.errors import UsageError
 
@@ -33,7 +33,7 @@ def some_ids(ids: list[str]) -> str:
 
 
 def _function(argument: str) -> Variables:
-    from perdure.cli.targets import load_module
+    from perdure.targets import load_module
 
     module, _, name = argument.rpartition(":")
     if not module or not callable(found := getattr(load_module(module), name, None)):
@@ -66,7 +66,7 @@ def migrate(
         bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")
     ] = False,
     ids: Ids = None,
-    state: State = None,
+    state: options.State = None,
     from_plan: Annotated[
         str | None, typer.Option("--from", metavar="PLAN", help="Only Runs on this Plan.")
     ] = None,
@@ -133,8 +133,8 @@ def restart(
     """
     with verb(as_json) as console:
         from perdure import restarting
-        from perdure.cli.targets import read_json
         from perdure.cli.versions import load_version
+        from perdure.targets import read_json
         from perdure_runtime.machine.standing import FINISHED
 
         plan = None if target is None else load_version(target, db).plan

@@ -72,8 +72,8 @@ def publish(
     with verb(as_json) as console:
         import asyncio
 
-        from perdure.cli.targets import load_target
         from perdure.client import AsyncClient
+        from perdure.targets import load_target
 
         async def work() -> Published:
             client = AsyncClient(db)

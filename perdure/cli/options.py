@@ -30,5 +30,11 @@ Key = Annotated[
     str | None,
     typer.Option("--key", metavar="KEY", help="With the same key, a repeat changes nothing."),
 ]
+State = Annotated[
+    str | None, typer.Option("--state", metavar="STATE", help="Only Runs in this state.")
+]
+FlowName = Annotated[
+    str | None, typer.Option("--flow", metavar="NAME", help="Only Runs of this flow.")
+]
 
 DEFAULT_DB = "perdure.db"

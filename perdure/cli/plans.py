@@ -28,8 +28,8 @@ class Form(enum.StrEnum):
 
 
 def _plan_of(target: str, console: Console) -> Plan:
-    from perdure.cli.targets import load_target
     from perdure.compiling import compiled
+    from perdure.targets import load_target
     from perdure_core.ir.plan import Plan
 
     found = load_target(target, lambda warning: console.remark(str(warning)))
@@ -178,15 +178,15 @@ def fmt(
 ) -> None:
     """Lay .flow files out in the standard way, keeping their comments."""
     with verb(as_json) as console:
-        from perdure.cli import formatting
+        from perdure.cli import flow_files
 
-        results = formatting.format_all(paths)
+        results = flow_files.format_all(paths)
         changed = [file for file, (_, differs) in results.items() if differs]
         if "-" in results and not check:
             text = results["-"][0]
-            return console.answer({"text": text}, "") if as_json else formatting.write("-", text)
+            return console.answer({"text": text}, "") if as_json else flow_files.write("-", text)
         for file in () if check else changed:
-            formatting.write(file, results[file][0])
+            flow_files.write(file, results[file][0])
         lines = [f"{'would reformat' if check else 'reformatted'} {file}" for file in changed]
         if len(changed) < len(results) or not results:
             lines.append(f"{len(results) - len(changed)} of {len(results)} already formatted")

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from perdure import loading
-from perdure.cli.targets import load_module, members
 from perdure.compiling import compiled
+from perdure.targets import load_module, members
 from perdure_compiler.diagnostics import CompileError, Diagnostic, same_name
 from perdure_core.declared import Declared
 from perdure_core.errors import UsageError

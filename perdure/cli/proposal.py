@@ -10,12 +10,14 @@ import typer
 from perdure.cli import diff_views
 from perdure.cli.comparison import Comparison
 from perdure.cli.console import NO, Console
-from perdure.cli.versions import Version, has_store, load_version, of_release, transact
+from perdure.cli.versions import Version, load_version, of_release
+from perdure.transactions import has_store, transact
 from perdure_core.errors import UsageError
+from perdure_core.ir.plan import short_id
 from perdure_core.link.linker import unlinked
 from perdure_runtime.catalog import unfit_to_serve
 from perdure_runtime.evolution import deploying
-from perdure_runtime.evolution.deploying import Code, short_id
+from perdure_runtime.evolution.deploying import Code
 from perdure_runtime.machine.program import load_program
 from perdure_runtime.starting import check_id
 from perdure_runtime.store import heads, plans

@@ -49,7 +49,8 @@ def diff(
     with verb(as_json) as console:
         from perdure.cli import diff_views
         from perdure.cli.comparison import Comparison
-        from perdure.cli.versions import has_store, load_version, transact
+        from perdure.cli.versions import load_version
+        from perdure.transactions import has_store, transact
 
         if html is not None and html.suffix.lower() not in (".html", ".htm"):
             raise UsageError(f"{html} would be overwritten with HTML; name a .html file")
@@ -83,8 +84,8 @@ def deploy(
     """
     with verb(as_json) as console:
         from perdure.cli.proposal import Proposal
-        from perdure.cli.versions import transact
         from perdure.client import AsyncClient
+        from perdure.transactions import transact
         from perdure_runtime.evolution import deploying
 
         proposal = Proposal(target, db, app, build)
@@ -106,8 +107,9 @@ def list_plans(
 ) -> None:
     """List the Plans, newest first, with how many unfinished Runs each still holds."""
     with verb(as_json) as console:
-        from perdure.cli.versions import transact
-        from perdure_runtime.evolution.deploying import existing_head, short_id
+        from perdure.transactions import transact
+        from perdure_core.ir.plan import short_id
+        from perdure_runtime.evolution.deploying import existing_head
         from perdure_runtime.machine.library.recorded import moment
         from perdure_runtime.store import heads, plans, rollouts
 
@@ -148,8 +150,9 @@ def log(
 ) -> None:
     """Show each move of a flow's head, newest first."""
     with verb(as_json) as console:
-        from perdure.cli.versions import transact
-        from perdure_runtime.evolution.deploying import existing_head, short_id
+        from perdure.transactions import transact
+        from perdure_core.ir.plan import short_id
+        from perdure_runtime.evolution.deploying import existing_head
         from perdure_runtime.machine.library.recorded import moment
         from perdure_runtime.store import heads
 

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from perdure.cli.console import table
+from perdure_core.ir.plan import short_id
 from perdure_runtime.evolution import canary
-from perdure_runtime.evolution.deploying import short_id
 from perdure_runtime.evolution.gates import Stage
 from perdure_runtime.machine.library.recorded import moment
 from perdure_runtime.store import heads, rollouts

@@ -86,8 +86,8 @@ def start(
     with verb(as_json) as console:
         from perdure.cli import rollout_report
         from perdure.cli.proposal import Proposal
-        from perdure.cli.versions import transact
         from perdure.client import AsyncClient
+        from perdure.transactions import transact
         from perdure_core.policies import span
         from perdure_runtime.evolution import canary, deploying
         from perdure_runtime.starting import check_id
@@ -126,7 +126,7 @@ def start(
 
 def _read(name: str, location: str) -> dict[str, Any]:
     from perdure.cli.rollout_report import report
-    from perdure.cli.versions import transact
+    from perdure.transactions import transact
     from perdure_runtime.evolution.canary import latest
 
     return transact(location, lambda db: report(db, latest(db, name)))
@@ -255,8 +255,8 @@ def rollback(
 def unpin(name: Name, db: options.Db = options.DEFAULT_DB, as_json: options.Json = False) -> None:
     """Once a rollout is over, let workers of any build take the flow's Runs."""
     with verb(as_json) as console:
-        from perdure.cli.versions import transact
         from perdure.client import AsyncClient
+        from perdure.transactions import transact
         from perdure_runtime.evolution import deploying
 
         actor = AsyncClient(db).actor

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from perdure.cli import options
-from perdure.cli.choosing import FlowName, State, with_client, with_run
+from perdure.cli.clients import with_client, with_run
 from perdure.cli.console import NO, table, verb
 from perdure_core.errors import Conflict, ContractError, RunFinished, UsageError
 
@@ -81,8 +81,8 @@ def cancel(
     id: SomeId = None,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="Recorded as the Run's reason.")] = "",
     compensate: Annotated[bool, typer.Option(help="Whether to undo its effects.")] = True,
-    state: State = None,
-    flow: FlowName = None,
+    state: options.State = None,
+    flow: options.FlowName = None,
     key: options.Key = None,
     precondition: Precondition = None,
     db: options.Db = options.DEFAULT_DB,
@@ -104,8 +104,8 @@ def cancel(
 @verbs.command()
 def resume(
     id: SomeId = None,
-    state: State = None,
-    flow: FlowName = None,
+    state: options.State = None,
+    flow: options.FlowName = None,
     key: options.Key = None,
     precondition: Precondition = None,
     db: options.Db = options.DEFAULT_DB,
@@ -130,8 +130,8 @@ def resume(
 @verbs.command()
 def compensate(
     id: SomeId = None,
-    state: State = None,
-    flow: FlowName = None,
+    state: options.State = None,
+    flow: options.FlowName = None,
     key: options.Key = None,
     precondition: Precondition = None,
     db: options.Db = options.DEFAULT_DB,
@@ -160,8 +160,8 @@ def resolve(
         bool, typer.Option("--not-applied", help="It did not happen, so it may be sent again.")
     ] = False,
     step: StepName = None,
-    state: State = None,
-    flow: FlowName = None,
+    state: options.State = None,
+    flow: options.FlowName = None,
     key: options.Key = None,
     precondition: Precondition = None,
     db: options.Db = options.DEFAULT_DB,
@@ -171,7 +171,7 @@ def resolve(
 
     @functools.cache
     def result() -> Any:
-        from perdure.cli.targets import read_json
+        from perdure.targets import read_json
 
         return None if applied is None else read_json(applied, "--applied")
 
@@ -195,8 +195,8 @@ def resolve(
 def release(
     id: SomeId = None,
     step: StepName = None,
-    state: State = None,
-    flow: FlowName = None,
+    state: options.State = None,
+    flow: options.FlowName = None,
     key: options.Key = None,
     precondition: Precondition = None,
     db: options.Db = options.DEFAULT_DB,

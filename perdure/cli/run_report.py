@@ -12,6 +12,7 @@ from perdure.cli.options import DEFAULT_DB
 from perdure.records import HistoryEntry
 from perdure.run import Run, status_of
 from perdure_core.errors import Conflict
+from perdure_core.ir.plan import short_id
 from perdure_core.values.as_json import as_json
 from perdure_runtime.catalog import OpenPlan
 from perdure_runtime.store import work
@@ -58,7 +59,7 @@ def _age(text: str) -> str:
 def summary_text(report: Report, db: str) -> str:
     rows = [
         ("run", report["run_id"]),
-        ("flow", f"{report['flow']} ({report['plan_id'][:19]})"),
+        ("flow", f"{report['flow']} ({short_id(report['plan_id'])})"),
         ("state", report["state"]),
     ]
     if report["state"] == "completed":

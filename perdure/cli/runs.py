@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from perdure.cli import options, run_commands
-from perdure.cli.choosing import FlowName, State, with_client, with_run
+from perdure.cli.clients import with_client, with_run
 from perdure.cli.console import NO, verb
 
 if TYPE_CHECKING:
@@ -27,8 +27,8 @@ _VALUE_SETTINGS = {"ignore_unknown_options": True}
 
 @app.command("list")
 def list_runs(
-    state: State = None,
-    flow: FlowName = None,
+    state: options.State = None,
+    flow: options.FlowName = None,
     limit: Annotated[
         int, typer.Option(min=0, metavar="N", help="The most to list; 0 for all.")
     ] = 1000,
@@ -90,7 +90,7 @@ def signal(
     Example: perdure runs signal order-17 approved true --key click-1
     """
     with verb(as_json) as console:
-        from perdure.cli.targets import read_json
+        from perdure.targets import read_json
 
         given = read_json(value, "the signal's value (text needs double quotes)")
         with_run(db, id, lambda run: run.signal(name, given, key=key))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from perdure.cli import options
-from perdure.cli.choosing import with_client
+from perdure.cli.clients import with_client
 from perdure.cli.console import NO, brief, verb
 from perdure.cli.migrating import Ids
 from perdure_core.errors import UsageError
@@ -34,7 +34,8 @@ _WORDS = {
 
 def _candidate(argument: str, location: str) -> Plan:
     """For a flow's name, that of its rollout."""
-    from perdure.cli.versions import load_version, transact
+    from perdure.cli.versions import load_version
+    from perdure.transactions import transact
     from perdure_runtime.evolution.canary import latest
     from perdure_runtime.store import heads, plans
 
@@ -46,7 +47,7 @@ def _candidate(argument: str, location: str) -> Plan:
 
 
 def _assumed(arguments: list[str]) -> dict[str, Any]:
-    from perdure.cli.targets import read_json
+    from perdure.targets import read_json
 
     pairs = [each.partition("=") for each in arguments]
     if not all(sign for _, sign, _ in pairs):

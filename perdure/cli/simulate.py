@@ -47,7 +47,7 @@ def simulate(
     Example: perdure simulate shop.py:checkout
     """
     with verb(as_json) as console:
-        from perdure.cli.targets import read_json
+        from perdure.targets import read_json
         from perdure.testing.simulator.simulation import Simulation
 
         chosen = {

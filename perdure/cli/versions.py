@@ -6,7 +6,6 @@ describes one.
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import dataclasses
 import json
@@ -15,15 +14,14 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 from perdure.cli.console import verb
-from perdure.cli.targets import is_target, load_module, load_target, members
 from perdure.compiling import compiled
 from perdure.engine import Engine
 from perdure.linking import linked
+from perdure.targets import is_target, load_module, load_target, members
+from perdure.transactions import has_store, transact
 from perdure_compiler.diagnostics import CompileError
 from perdure_core.errors import UsageError
 from perdure_core.flows import Flow
@@ -36,9 +34,6 @@ from perdure_runtime.evolution.deploying import existing_head
 from perdure_runtime.store import heads, plans
 from perdure_runtime.store.heads import Release
 from perdure_runtime.store.sqlite import Database
-from perdure_runtime.store.store import Store
-
-T = TypeVar("T")
 
 _PLAN_ID = re.compile(r"sha256:[0-9a-f]+|[0-9a-f]{8,64}")
 _AT_REVISION = re.compile(r"(.+?\.(?:py|flow|json))(:[^@/]+)?@(.+)")
@@ -53,23 +48,6 @@ class Version:
     #: The default label of a worker with this code, and every step that it has. None without code.
     build: str = ""
     offered: dict[str, Node] | None = None
-
-
-def transact(location: str, action: Callable[[Database], T], mode: str = "read") -> T:
-    """`mode` is `read`, `write`, or `create` for a write that may make the store."""
-
-    async def once() -> T:
-        store = Store(location, create=mode == "create")
-        try:
-            return await (store.read(action) if mode == "read" else store.write(action))
-        finally:
-            await store.close()
-
-    return asyncio.run(once())
-
-
-def has_store(location: str) -> bool:
-    return "://" in location or os.path.exists(location)
 
 
 def load_version(argument: str, db: str, app: str | None = None, apart: bool = False) -> Version:

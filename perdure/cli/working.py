@@ -95,7 +95,7 @@ def run(
 
         from perdure.cli import run_report
         from perdure.cli.one_run import OneRunEngine
-        from perdure.cli.targets import load_module, load_target, members, read_json
+        from perdure.targets import load_module, load_target, members, read_json
         from perdure_core.flows import Flow
         from perdure_core.steps import Step
 
@@ -147,7 +147,7 @@ def start(
     with verb(as_json) as console:
         import asyncio
 
-        from perdure.cli.targets import is_target, load_target, read_json
+        from perdure.targets import is_target, load_target, read_json
 
         given = None if input is None else read_json(input, "--input")
         status = asyncio.run(
@@ -191,8 +191,8 @@ def worker(
     with verb(as_json) as console:
         import asyncio
 
-        from perdure.cli.targets import load_module, members
         from perdure.engine import Engine
+        from perdure.targets import load_module, members
         from perdure_core.flows import Flow
         from perdure_core.steps import Step
 

@@ -94,6 +94,11 @@ def seal(ir: Node, source: SourceMap) -> Plan:
     return Plan(_digest(_canonical(ir)), ir, source)
 
 
+def short_id(plan_id: str) -> str:
+    """Enough of an id to name a Plan on the command line."""
+    return plan_id[: len("sha256:") + 12]
+
+
 def id_of(ir: Node) -> str:
     """For IR made from the parts of sealed Plans. Plain sorted JSON is most often canonical."""
     plain = msgspec.json.encode(ir, order="sorted")

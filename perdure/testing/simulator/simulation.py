@@ -51,7 +51,7 @@ class Simulation:
         #: The globals of the module that made it, where a printed test may find it again.
         self.home = sys._getframe(1).f_globals
         if isinstance(flow, str) or isinstance(options.get("steps"), str):
-            from perdure.cli.targets import load_module, load_target, members
+            from perdure.targets import load_module, load_target, members
 
             flow = load_target(flow) if isinstance(flow, str) else flow
             if isinstance(options.get("steps"), str):
@@ -61,7 +61,7 @@ class Simulation:
     @staticmethod
     def load(target: str) -> Simulation | None:
         """The Simulation that `file.py:name` or `package.module:name` names, if it names one."""
-        from perdure.cli.targets import load_module
+        from perdure.targets import load_module
 
         source, _, name = target.rpartition(":")
         if not name.isidentifier() or not source or source.endswith((".flow", ".json")):

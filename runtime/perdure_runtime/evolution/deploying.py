@@ -23,11 +23,6 @@ class Code(NamedTuple):
     steps: dict[str, StepCode]
 
 
-def short_id(plan_id: str) -> str:
-    """Enough of an id to name a Plan on the command line."""
-    return plan_id[: len("sha256:") + 12]
-
-
 def move_head(
     db: Database, plan: Plan, actor: str, cause: str, verdict: str | None, code: Code | None = None
 ) -> Release:

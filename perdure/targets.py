@@ -1,4 +1,4 @@
-"""What the command line's arguments point at: modules, flows, Plans and JSON."""
+"""What a target such as `shop.py:checkout` points at: modules, flows, Plans and JSON."""
 
 from __future__ import annotations
 

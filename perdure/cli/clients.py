@@ -1,24 +1,15 @@
-"""How a `runs` verb chooses its Runs and gets hold of them."""
+"""How a verb gets hold of a client or of a Run."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
-
-import typer
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from perdure.client import AsyncClient
     from perdure.run import Run
 
 T = TypeVar("T")
-
-State = Annotated[
-    str | None, typer.Option("--state", metavar="STATE", help="Only Runs in this state.")
-]
-FlowName = Annotated[
-    str | None, typer.Option("--flow", metavar="NAME", help="Only Runs of this flow.")
-]
 
 
 def with_client(db: str, use: Callable[[AsyncClient], Awaitable[T]]) -> T:
