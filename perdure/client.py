@@ -55,6 +55,8 @@ class AsyncClient:
         self, db: Location | None = None, *, actor: str | None = None, create: bool = True
     ) -> None:
         self._location = os.environ.get("PERDURE_DB", "perdure.db") if db is None else db
+        if not isinstance(self._location, str | os.PathLike):
+            raise UsageError('the first argument is the store, as in Engine("app.db", flows=[...])')
         self._create = create
         self._actor = actor
         self._opened: Store | None = None
@@ -73,6 +75,13 @@ class AsyncClient:
 
     async def __aexit__(self, *details: object) -> None:
         await self.close()
+
+    if not TYPE_CHECKING:
+
+        def __enter__(self):
+            raise UsageError(f"use `async with {type(self).__name__}(...)`; only Client is sync")
+
+        __exit__ = None
 
     async def close(self) -> None:
         if self._opened is not None:
@@ -158,10 +167,15 @@ class AsyncClient:
         return Run(self, row)
 
     async def list(
-        self, *, state: State | None = None, flow: str | None = None, limit: int | None = None
+        self,
+        *,
+        state: State | None = None,
+        flow: str | Flow[..., Any] | None = None,
+        limit: int | None = None,
     ) -> builtins.list[Status]:
         """Newest first."""
-        return [status_of(row, self._plan(row)) for row in await self._rows(state, flow, limit)]
+        name = flow.name if isinstance(flow, Flow) else flow
+        return [status_of(row, self._plan(row)) for row in await self._rows(state, name, limit)]
 
     async def publish(self, flow: Flow[..., Any] | Plan, *, name: str | None = None) -> Published:
         """Make a flow the newest revision of the module `name`, and relink the flows using it."""
@@ -196,7 +210,10 @@ class AsyncClient:
 
     def _open_source(self, source: Flow[..., Any] | Plan) -> OpenPlan:
         if not isinstance(source, Flow | Plan):
-            raise UsageError(f"expected flow(...), or a flow's name, not a {type(source).__name__}")
+            raise UsageError(
+                f"expected flow(...), or a flow's name, but got {type(source).__name__};"
+                " only an `async def` under @flow can be a Run"
+            )
         if source not in self._by_source:
             self._by_source[source] = (
                 OpenPlan(source, self._catalog)

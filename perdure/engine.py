@@ -56,6 +56,12 @@ class Engine(AsyncClient):
         super().__init__(db, actor=actor)
         if isinstance(flows, Flow | Plan) or isinstance(steps, Step):
             raise UsageError("flows= and steps= each take a list")
+        flows = list(flows)
+        if strays := [each for each in flows if not isinstance(each, Flow | Plan)]:
+            raise UsageError(
+                f"flows= takes functions decorated with @flow, not {strays[0]!r};"
+                " the steps that they call are found from them"
+            )
         if min(max_runs, threads) < 1 or span(lease, "lease") <= 0:
             raise UsageError("max_runs, threads and lease must be above 0")
         self._settings = Settings(

@@ -20,6 +20,7 @@ from perdure_core.ir.nodes import Node, children, deep_recursion, walk
 from perdure_core.ir.plan import Origin, Plan
 from perdure_core.values.classes import family_of, fields_of
 from perdure_core.values.instances import attributes_of
+from perdure_core.values.kinds import PathInFlow
 
 _SCALARS = (type(None), bool, int, str, bytes, bytearray, complex)
 _DISPLAYS = ("dict", "entry", "list", "tuple", "set", "constant")
@@ -67,6 +68,8 @@ def _same(live: Any, computed: Any, seen: set[int] | None = None) -> bool:
     if isinstance(live, float) and isinstance(computed, float):
         # A Plan's `sum` rounds as that of Python 3.12 does.
         return repr(live) == repr(computed) or math.isclose(live, computed, abs_tol=1e-300)
+    if isinstance(computed, PathInFlow):
+        return isinstance(live, Path) and live.as_posix() == computed.as_posix()
     if any(
         type(value) in (*_SCALARS, float) or format_of(type(value)) for value in (live, computed)
     ):

@@ -109,7 +109,8 @@ class Run(Generic[R]):
     async def result(self, *, timeout: Duration | None = None) -> R:
         """Raises `RunFailed`, `RunCancelled` or `RunSuspended` if there is none."""
         if timeout is not None:
-            return await asyncio.wait_for(self.result(), span(timeout, "timeout"))
+            async with self._within(timeout, "result"):
+                return await self.result()
         row = await self._read()
         while row.state != "completed" and row.state not in _ERRORS:
             await self._store.changed(self._key, row.version)
@@ -117,6 +118,18 @@ class Run(Generic[R]):
         if row.state != "completed":
             raise self._error(row)
         return self._plan.codec.decode(row.standing.value)  # type: ignore[no-any-return]
+
+    @contextlib.asynccontextmanager
+    async def _within(self, timeout: Duration | None, what: str) -> AsyncIterator[None]:
+        seconds = None if timeout is None else span(timeout, "timeout")
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except TimeoutError:
+            raise TimeoutError(
+                f"Run {self.id!r} gave no {what} within {seconds} s, and goes on;"
+                f" `perdure runs show {self.id}` says what it waits for"
+            ) from None
 
     def _error(self, row: runs.Row) -> Exception:
         standing = row.standing
@@ -141,7 +154,7 @@ class Run(Generic[R]):
         def look(db: Database) -> tuple[runs.Row, runs.OutputRow | None]:
             return runs.by_key(db, self._key), runs.latest_output(db, self._key, kind, name)
 
-        async with asyncio.timeout(None if timeout is None else span(timeout, "timeout")):
+        async with self._within(timeout, f"value {name!r}" if kind == "value" else kind):
             while True:
                 row, found = await self._store.read(look)
                 self._row = row

@@ -99,7 +99,11 @@ class Client:
         return SyncRun(self, self._wait(self._client.get(id)))
 
     def list(
-        self, *, state: State | None = None, flow: str | None = None, limit: int | None = None
+        self,
+        *,
+        state: State | None = None,
+        flow: str | Flow[..., Any] | None = None,
+        limit: int | None = None,
     ) -> builtins.list[Status]:
         return self._wait(self._client.list(state=state, flow=flow, limit=limit))
 

@@ -41,5 +41,8 @@ def context() -> StepContext:
     """The running step's context. In a flow, it has `run_id` alone."""
     found = current_step.get()
     if found is None:
-        raise UsageError("context() is only available inside a flow or a step")
+        raise UsageError(
+            "context() is only available inside a flow or a step; to call an undo or a reconcile"
+            " from a test, use `with perdure.testing.step_context():`"
+        )
     return found

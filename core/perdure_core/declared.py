@@ -31,6 +31,12 @@ class Declared:
                 "digits and _ . : - (but not ::)"
             )
         self.signature = inspect.signature(function)
+        if inspect.isfunction(function) and list(self.signature.parameters)[:1] == ["self"]:
+            raise UsageError(
+                f"{function.__qualname__} is a method, and a flow or step has no instance; make it"
+                " a plain function. A flow keeps its state in variables, and a step gets clients"
+                " from context().resources, as given to Engine(resources=...)"
+            )
         self.surroundings = _surroundings(function)
 
     def __repr__(self) -> str:

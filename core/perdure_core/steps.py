@@ -6,8 +6,18 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
-from typing import Any, Generic, Literal, ParamSpec, Protocol, Self, TypeVar, overload
+from dataclasses import dataclass, replace
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypeVar,
+    overload,
+)
 
 from perdure_core.context import StepContext, current_step
 from perdure_core.declared import Declared
@@ -56,12 +66,14 @@ class Step(Declared, Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
         """Outside a flow, simply run the function."""
         outer = current_step.get()
-        if outer is not None and self.safety and self.safety.mutates:
+        inner = outer or StepContext("", self.name, 1, os.urandom(16).hex())
+        if not inner.step:  # a test's `step_context`
+            inner = replace(inner, step=self.name)
+        elif outer is not None and self.safety and self.safety.mutates:
             raise UsageError(
                 f"step {outer.step!r} calls the effect {self.name!r}, which a retry would repeat "
                 "unrecorded; await the effect in the flow instead"
             )
-        inner = outer or StepContext("", self.name, 1, os.urandom(16).hex())
         if inspect.iscoroutinefunction(self.function):
             return self._await_directly(inner, args, kwargs)
         token = current_step.set(inner)
@@ -94,6 +106,12 @@ class Step(Declared, Generic[P, R]):
 
 class Component(Step[P, R]):
     """A step that is safe to repeat."""
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            hint = "; declare it with @effect(retry=...)" * (name in ("undo", "reconcile"))
+            raise AttributeError(f"a @component has no {name!r}{hint}")
 
 
 class Effect(Step[P, R]):
@@ -135,7 +153,7 @@ class Effect(Step[P, R]):
 
     def _companion(self, function: Any, role: str, earlier: object) -> Callable[..., Any]:
         if earlier is not None:
-            raise UsageError(f"effect {self.name!r} already has a {role} function")
+            raise UsageError(f"effect {self.name!r} already has its {role} function")
         plain: Callable[..., Any] = function.function if isinstance(function, Step) else function
         own = self.signature.parameters.values()
         try:

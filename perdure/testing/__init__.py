@@ -1,7 +1,7 @@
 """Tools for testing flows.
 
 `engine` has `TestEngine`, whose clock skips ahead, and `script` is what a test does to its steps.
-`simulator` runs a flow under faults. `plugin` is for pytest.
+`simulator` runs a flow under faults. `direct` is for steps alone, and `plugin` for pytest.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from perdure.testing.direct import step_context
     from perdure.testing.engine import RunStuck, TestEngine
     from perdure.testing.script import Call, Hold, ReplyLost
     from perdure.testing.simulator.faults import Fault
@@ -18,11 +19,18 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Applied", "Call", "Failure", "Fault", "Hold", "Outcome", "ReplyLost", "Report", "RunStuck",
-    "Simulation", "SimulationFailed", "TestEngine",
+    "Simulation", "SimulationFailed", "TestEngine", "step_context",
 ]  # fmt: skip
 
 #: pytest imports this package whenever it starts, so nothing is loaded until it is asked for.
-_HOMES = ("script", "engine", "simulator.faults", "simulator.records", "simulator.simulation")
+_HOMES = (
+    "direct",
+    "script",
+    "engine",
+    "simulator.faults",
+    "simulator.records",
+    "simulator.simulation",
+)
 
 
 def _find(name: str) -> Any:

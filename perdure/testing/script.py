@@ -30,6 +30,14 @@ def functions_of(step: Step[..., Any]) -> dict[Role, Function]:
     return {role: function for role, function in found.items() if function is not None}
 
 
+def _refuse_if_patched(function: Function) -> None:
+    """A Plan calls a step by its name, so the real one would act behind the mock's back."""
+    name = getattr(function, "__name__", "")
+    now = getattr(inspect.unwrap(function), "__globals__", {}).get(name)
+    if type(now).__module__ == "unittest.mock":
+        raise UsageError(f"a flow does not see a patch of {name}; use engine.replace({name}, mock)")
+
+
 def identify(steps: Mapping[str, Step[..., Any]], which: Which) -> tuple[str, Role]:
     plain = which.function if isinstance(which, Step) else which
     roles: tuple[Role, ...] = ("undo", "reconcile", "call")  # an undo may be a step as well
@@ -149,6 +157,8 @@ class Script:
         part = self.parts.get((step, role))
 
         def note(args: Any, kwargs: Any) -> None:
+            if part is None:
+                _refuse_if_patched(callee.function)
             assert binding.parameters is not None
             now, arguments = context(), binding.parameters.bind(args, kwargs)
             self.calls.append(

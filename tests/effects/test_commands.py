@@ -142,7 +142,7 @@ async def test_a_bad_argument_names_its_boundary(engine):
 
 @flow
 async def doubted() -> None:
-    await asyncio.gather(book("a"), fetch("b"))
+    await asyncio.gather(book("a"), note("b"))
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ async def test_a_command_is_kept_behind_one_that_no_worker_has_read(tmp_path, co
     db = tmp_path / "store.db"
     async with TestEngine(db, flows=[doubted]) as engine:
         engine.lose_reply(book)
-        engine.fail(fetch, times=None)
+        engine.fail(note, times=None)
         started = await engine.start(doubted(), id="r")
         await engine.advance(60)
         assert (await started.status()).state == "suspended"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from perdure_compiler.diagnostics import Refusal
@@ -20,7 +21,7 @@ from perdure_compiler.python.names import (
     may_change,
 )
 from perdure_core.contracts.derive import contract_of
-from perdure_core.ir.allowlist import NEED_A_RUN, REFUSED_ATTRIBUTES
+from perdure_core.ir.allowlist import NEED_A_RUN, ON_THE_DISK, REFUSED_ATTRIBUTES
 from perdure_core.ir.bindings import changed_in_place, locals_of, root_of
 from perdure_core.ir.literals import literal, text_of
 from perdure_core.ir.nodes import CHILD_FIELDS, FIELDS, Node, walk
@@ -141,8 +142,18 @@ class Converter:
         meaning = self.meaning(node)
         if meaning is not None:
             return self._reference(meaning)
+        if node["name"] in ON_THE_DISK and self._is_path(node["value"]):
+            raise Refusal("outside-call", f"Path.{node['name']} uses the disk")
         self.builder.use_attribute(node["name"], self.unit)
         return self._plain(node)
+
+    def _is_path(self, node: Node) -> bool:
+        """Whether the text shows it. Any other path is stopped when the Run gets there."""
+        if node["op"] == "binary":
+            return self._is_path(node["left"])
+        meaning = self.meaning(node["function"] if node["op"] == "call" else node)
+        live = getattr(meaning, "live", None)
+        return live is Path or isinstance(live, Path)
 
     def _check_not_shared(self, changed: Node, change: Node) -> None:
         root, by_method = root_of(changed), change["op"] == "call"
@@ -185,7 +196,19 @@ class Converter:
 
     def _def(self, node: Node) -> Node:
         decorators = [each for each in node["decorators"] if not self._is_override(each)]
+        for decorator in decorators:
+            self._check_not_a_companion(node["name"], decorator.get("function", decorator))
         return self._plain(node, decorators=self.block(decorators), **self.function(node))
+
+    def _check_not_a_companion(self, name: str, decorator: Node) -> None:
+        if decorator["op"] == "attr" and decorator["name"] in ("undo", "reconcile", "compensated"):
+            if isinstance(owner := self.meaning(decorator["value"]), Live):
+                raise Refusal(
+                    "unsupported",
+                    f"{name} is the {decorator['name']} function of {owner.live.name}, not a step",
+                    "Perdure calls it when it is due; to call it from a flow as well, put"
+                    " @effect(...) or @component beneath its decorator",
+                )
 
     def _is_override(self, decorator: Node) -> bool:
         """`typing.override` does nothing, and is missing from Python 3.11."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import logging
 from typing import Any
 
 from perdure_compiler.diagnostics import Refusal
@@ -23,10 +24,20 @@ def value(converter: Converter, constant: Written) -> Node:
         return _table(converter, constant.live)
     if constant.is_type_alias:
         return _alias(converter, node)
+    if isinstance(constant.live, logging.Logger) and (logger := _logger(constant)):
+        return logger
     names = [target["name"] for target in node.get("targets", ()) if target["op"] == "name"]
     if constant.name in names[1:]:  # `A = B = []` makes one list
         return converter.convert({"op": "name", "name": names[0], "at": node["at"]})
     return _assigned(node, constant.name, converter.convert(node["value"]))
+
+
+def _logger(constant: Written) -> Node | None:
+    """Only its name matters, however it was set up. Its module's name stays out of the Plan."""
+    name, get_logger = constant.live.name, make.std("logging.getLogger")
+    if not any(node.get("name") == "__name__" for node in walk(constant.node)):
+        return make.call(get_logger, literal(name))
+    return make.call(get_logger) if name == constant.scope.module_name else None
 
 
 def _table(converter: Converter, live: Any) -> Node:

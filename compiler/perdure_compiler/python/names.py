@@ -31,6 +31,20 @@ _BETTER = {
     "asyncio.to_thread": "make the function a sync @component, which runs on a thread",
     "random.Random": "call `random.random()` and its like directly; each draw is recorded",
     "random.seed": "remove it; each Run has its own recorded seed",
+    "asyncio.run": "`await` it; a flow is already async",
+    "sys.exit": "return, or raise an exception to undo the Run's effects and fail it",
+    "logging.LoggerAdapter": "use the logger itself; its records already have `run_id`",
+    **dict.fromkeys(
+        ("sys.stderr", "sys.stdout", "warnings.warn"), "use a plain `print`, or `logging`"
+    ),
+    **dict.fromkeys(
+        ("sys.exc_info", "traceback.format_exc", "traceback.print_exc"),
+        "name the error with `except ... as error`, or log it with `logging.exception`",
+    ),
+    **dict.fromkeys(
+        ("perdure.component", "perdure.effect", "perdure.flow"),
+        "declare it outside the flow, with this decorator above every other",
+    ),
 }
 
 
@@ -146,7 +160,8 @@ class Names:
             return Written(name, holder, node, live)
         is_code = inspect.isfunction(live) or isinstance(live, type)
         is_own = is_code and (live.__module__, live.__name__) == (holder.module_name, name)
-        if not is_own and not node["decorators"] and not _is_renamed(live, holder, name):
+        is_mock = type(live).__module__ == "unittest.mock"
+        if is_mock or not is_own and not node["decorators"] and not _is_renamed(live, holder, name):
             raise replaced(name)
         if is_own and holder.parent is not None:
             self.project.locate(live)  # which learns the locals that it closes over
@@ -182,7 +197,9 @@ class Names:
 
     def _unbound(self, name: str, live: Any) -> Meaning:
         if name.startswith("__") and name.endswith("__"):
-            raise Refusal("internals", f"{name} depends on where the code lives", "use a string")
+            logger = ", or write `logging.getLogger(__name__)`" * (name == "__name__")
+            problem = f"{name} depends on where the code lives"
+            raise Refusal("internals", problem, f"use a string{logger}")
         if live is not UNKNOWN:
             return self._by_value(name, live)
         if hasattr(builtins, name):
@@ -229,7 +246,8 @@ class Names:
             return Std(name, live)
         if isinstance(live, type) and family_of(live) != "object":
             return self.of_class(live)
-        problem = f"{dotted.removeprefix('builtins.')} cannot be used in a flow"
+        written = dotted.removeprefix("builtins.").replace("posixpath.", "os.path.")
+        problem = f"{written} cannot be used in a flow"
         if dotted in _BETTER:
             raise Refusal("outside-call", problem, _BETTER[dotted])
         raise Refusal("outside-call", f"{problem}: it is not known to be pure")
@@ -269,7 +287,8 @@ def _is_renamed(live: Any, holder: Scope, name: str) -> bool:
 
 def replaced(name: str) -> Refusal:
     problem = f"{name} was replaced by other code, and a Plan is made from the source"
-    return Refusal("module-state", problem, "patch a step instead, or pass the value to the flow")
+    help = "in a test, use `TestEngine.replace` on a step; or pass the value to the flow"
+    return Refusal("module-state", problem, help)
 
 
 def _holds_only_steps(value: Any, depth: int = 4) -> bool:

@@ -169,10 +169,15 @@ class Deriver:
         if issubclass(cls, dict) and hasattr(cls, "__required_keys__"):
             return self._defined(cls, cls.__name__, lambda: self._typed_dict(cls))
         family = family_of(cls)
-        if family == "object" and (
-            getattr(cls, "_is_protocol", False)
-            or cls.__module__.partition(".")[0]
-            in ("builtins", "collections", "numbers", "pydantic")
+        is_any_model = (cls.__module__, cls.__name__) == ("pydantic.main", "BaseModel")
+        if (
+            is_any_model
+            or family == "object"
+            and (
+                getattr(cls, "_is_protocol", False)
+                or cls.__module__.partition(".")[0]
+                in ("builtins", "collections", "numbers", "pydantic")
+            )
         ):
             return {}
         name = name_of_native(cls) or self._name_class(unparametrized(cls))

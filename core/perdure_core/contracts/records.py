@@ -7,7 +7,15 @@ import difflib
 import enum
 from typing import Any
 
-from perdure_core.contracts.shapes import ANY, ClassNamed, Mismatch, Schema, Shape, inside
+from perdure_core.contracts.shapes import (
+    ANY,
+    ClassNamed,
+    Mismatch,
+    OneOfValues,
+    Schema,
+    Shape,
+    inside,
+)
 from perdure_core.errors import describe
 from perdure_core.values.as_json import as_json
 
@@ -21,6 +29,8 @@ class Record(Shape):
         self.fields = fields
         self.required = frozenset(schema.get("required", ()))
         self.closed = schema.get("additionalProperties") is False
+        #: These say which option of a union was meant, so they are judged first.
+        self.tags = [name for name, shape in fields.items() if isinstance(shape, OneOfValues)]
         self.aliases = {
             field["x-alias"]: name
             for name, field in schema["properties"].items()
@@ -54,6 +64,8 @@ class Record(Shape):
     def read(self, data: Any, class_named: ClassNamed) -> Any:
         if isinstance(data, dict):
             data = {self.aliases.get(key, key): item for key, item in data.items()}
+            for name in filter(data.__contains__, self.tags):
+                inside(name, self.fields[name].checked, data[name])
         self._check_keys(data)
         return {
             name: inside(name, self.fields.get(name, ANY).read, item, class_named)

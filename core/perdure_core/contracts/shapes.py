@@ -26,6 +26,14 @@ class Mismatch(Exception):
         self.path = list(path)
 
 
+class WrongValue(Mismatch):
+    """Among a union's options, it suggests that another one was meant."""
+
+    def __init__(self, allowed: list[Any]) -> None:
+        super().__init__(f"expected {OneOfValues(allowed).expected}")
+        self.allowed = allowed
+
+
 class Shape:
     """Any value."""
 
@@ -123,7 +131,7 @@ class OneOfValues(Shape):
 
     def check(self, value: Any, seen: set[int]) -> None:
         if not any(value == v and (type(value) is bool) == (type(v) is bool) for v in self.values):
-            raise Mismatch(f"expected {self.expected}")
+            raise WrongValue(self.values)
 
     def read(self, data: Any, class_named: ClassNamed) -> Any:
         return self.values[self.values.index(self.checked(data))]
@@ -156,7 +164,17 @@ class Union(Shape):
             except Mismatch as mismatch:
                 if mismatch.path or ", got " not in mismatch.problem:
                     near_misses.append(mismatch)
-        raise max(near_misses, key=lambda m: len(m.path)) if near_misses else self.mismatch(value)
+        raise _likeliest(near_misses) if near_misses else self.mismatch(value)
+
+
+def _likeliest(misses: list[Mismatch]) -> Mismatch:
+    best = max(misses, key=lambda miss: (len(miss.path), not isinstance(miss, WrongValue)))
+    if not isinstance(best, WrongValue):
+        return best
+    alike = [miss for miss in misses if isinstance(miss, WrongValue) and miss.path == best.path]
+    merged = WrongValue([value for miss in alike for value in miss.allowed])
+    merged.path = best.path
+    return merged
 
 
 class Array(Shape):

@@ -82,7 +82,8 @@ _PURE = {
         is_not itemgetter le lshift lt methodcaller mod mul ne neg not_ or_ pos pow rshift sub
         truediv truth xor
     """,
-    "pathlib": "PurePosixPath",
+    "pathlib": "Path PurePosixPath",
+    "posixpath": "basename dirname isabs join split splitext",
     "pydantic": """
         AfterValidator AliasChoices AnyHttpUrl AnyUrl AwareDatetime BaseModel BeforeValidator
         ConfigDict Discriminator EmailStr Field HttpUrl JsonValue NaiveDatetime NegativeInt
@@ -168,6 +169,15 @@ REFUSED_ATTRIBUTES = frozenset("""
     __builtins__ __closure__ __code__ __doc__ __file__ __globals__ __import__ __loader__
     __module__ __reduce__ __reduce_ex__ __sizeof__ __spec__ __subclasses__ __traceback__
     cr_await cr_code cr_frame f_back f_globals f_locals gi_code gi_frame tb_frame
+""".split())
+
+
+#: What a `Path` can do only outside a flow.
+ON_THE_DISK = frozenset("""
+    absolute chmod copy copy_into cwd exists expanduser glob group hardlink_to home is_block_device
+    is_char_device is_dir is_fifo is_file is_mount is_socket is_symlink iterdir lchmod lstat mkdir
+    move move_into open owner read_bytes read_text readlink rename replace resolve rglob rmdir
+    samefile stat symlink_to touch unlink walk write_bytes write_text
 """.split())
 
 

@@ -14,13 +14,31 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from perdure_core.errors import UnstorableValue
-from perdure_core.ir.allowlist import native
+from perdure_core.ir.allowlist import ON_THE_DISK, native
 from perdure_core.values.graph import Codec, Kind, Reader, atom
 from perdure_core.values.sets import OrderedFrozenSet, OrderedSet, in_order
 
 
 class PathInFlow(PurePosixPath):
     """A `Path` while it is inside a flow, where it cannot touch the disk."""
+
+    def __repr__(self) -> str:
+        return f"PosixPath({self.as_posix()!r})"
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ON_THE_DISK:
+            raise AttributeError(f"Path.{name} uses the disk; move it into a @component")
+        raise AttributeError(f"'PosixPath' object has no attribute {name!r}")
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        from pydantic_core import core_schema
+
+        return core_schema.no_info_after_validator_function(
+            cls,
+            handler.generate_schema(PurePosixPath),
+            serialization=core_schema.to_string_ser_schema(),
+        )
 
 
 def pairs(mapping: Any, codec: Codec | None = None) -> Iterable[Any]:

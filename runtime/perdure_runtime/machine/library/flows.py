@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from asyncio import InvalidStateError
 from collections.abc import Callable
 from typing import Any
 
@@ -116,6 +117,11 @@ class Child(Future):
     def begin(self) -> Any:
         # Whoever awaits a detached child may be cancelled without taking the child along.
         return self if self.attached else shield(self)
+
+    def result(self) -> Any:
+        if not self.done():
+            raise InvalidStateError(f"the child {self.id!r} has not finished; use `await child`")
+        return super().result()
 
     def signal(self, name: str, value: Any = None) -> Operation:
         return system_step(SIGNAL, id=self.id, name=name, value=value)

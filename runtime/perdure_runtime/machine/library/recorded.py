@@ -109,6 +109,13 @@ class Logger:
     def __init__(self, name: str | None = None) -> None:
         self.name = name
 
+    def getChild(self, suffix: str) -> Logger:
+        return Logger(f"{self.name}.{suffix}" if self.name else None)
+
+    def isEnabledFor(self, level: int) -> bool:
+        """The answer must not depend on the worker, which filters the records itself."""
+        return True
+
     def log(self, level: int, msg: Any, *args: Any, exc_info: Any = None, **ignored: Any) -> None:
         text = str(msg)
         if args:

@@ -9,6 +9,7 @@ from typing import Any
 
 from perdure_core.ir.allowlist import ALLOWED, native
 from perdure_core.values import sets
+from perdure_core.values.kinds import PathInFlow
 from perdure_runtime.machine import constants, frames, loop
 from perdure_runtime.machine.library import (
     attributes,
@@ -69,6 +70,7 @@ _REPLACED: dict[str, Any] = {
     },
     "operator.attrgetter": attributes.attrgetter,
     "operator.methodcaller": attributes.methodcaller,
+    "pathlib.Path": PathInFlow,
     "perdure.context": recorded.context,
     "perdure.publish": waits.publish,
     "perdure.scope": scopes.Scope,
