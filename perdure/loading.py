@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
 from typing import TYPE_CHECKING
 
+from perdure.compiling import compiled
 from perdure_compiler.diagnostics import CompileError, Diagnostic
 from perdure_core.errors import PlanError, UsageError
+from perdure_core.flows import Flow
+from perdure_core.ir.nodes import Node
 from perdure_core.ir.plan import Plan
 from perdure_core.values.as_json import parse_json
 from perdure_runtime.machine.program import load_program
@@ -71,7 +75,20 @@ def read_flow_file(path: str) -> FlowFile:
     from perdure_compiler.flow.build import FlowFile
     from perdure_compiler.flow.parser import decode
 
-    return FlowFile(path, decode(path, read_file(path, "the file")))
+    return FlowFile(path, decode(path, read_file(path, "the file")), _standard)
+
+
+def _standard(name: str) -> tuple[str, dict[str, Node]] | None:
+    """The standard modules are built on this package, so they are loaded as a user's code is."""
+    package = importlib.import_module("perdure_stdlib")
+    if name not in package.__all__:
+        return None
+    wanted = getattr(package, name)
+    if isinstance(wanted, Flow):
+        return wanted.name, compiled(wanted).plan.ir["definitions"]
+    beside = vars(sys.modules[wanted.__module__]).values()
+    flow = next(each for each in beside if isinstance(each, Flow))
+    return name, compiled(flow).plan.ir["definitions"]
 
 
 def _loadable(found: FlowFile, entry: str) -> Plan:

@@ -73,6 +73,10 @@ def text_of(found: dict[str, Any]) -> str:
         for side, arm in found["arms"].items()
     ]
     lines += ["", table([["ARM", "PLAN", "BUILD", *map(str.upper, _COUNTS)], *arms])]
+    if not is_live and any(arm["unfinished"] for arm in found["arms"].values()):
+        lines += [
+            "these are the counts when it ended; `perdure runs list` has the Runs as they are"
+        ]
     lines += [
         f"no worker of the {side}'s build is up, so its Runs wait; start one"
         for side, arm in found["arms"].items()

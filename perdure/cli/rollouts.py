@@ -192,6 +192,11 @@ def _act(
 
         found = asyncio.run(act())
         console.answer(found, text_of(found))
+        if found["state"] not in hoped_for:
+            console.remark(
+                f"Not done: the rollout of {name} is {found['state'].replace('_', ' ')}."
+                " `perdure rollout start` begins another, and `perdure deploy` switches at once."
+            )
     raise typer.Exit(0 if found["state"] in hoped_for else NO)
 
 

@@ -128,3 +128,12 @@ def test_a_stored_plan_is_shown_and_a_run_without_its_build_is_listed_as_waiting
         "waiting"
     ]
     assert project.json("runs", "list", "--state", "running") == []
+
+
+def test_a_rollout_that_has_ended_says_why_it_is_not_promoted(project):
+    project.json("deploy", TARGET)
+    project.edit("alert(1)", "alert(2)")
+    project.json("rollout", "start", TARGET)
+    project.json("start", "checkout", "--input", '{"amount": 1}')
+    assert "counts when it ended" in project.text("rollout", "rollback", "checkout").stdout
+    assert "Not done" in project.text("rollout", "promote", "checkout", expect=1).stderr

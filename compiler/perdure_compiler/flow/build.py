@@ -14,6 +14,7 @@ from perdure_compiler.flow.contracts import Contracts, json_of
 from perdure_compiler.flow.parser import parse
 from perdure_compiler.flow.reach import reached_from
 from perdure_compiler.flow.resolve import Resolver
+from perdure_compiler.flow.standard import Borrowed, Lookup
 from perdure_core.errors import PlanError, UsageError
 from perdure_core.ir import make
 from perdure_core.ir.literals import literal, text_of, value_of
@@ -32,13 +33,15 @@ _PLAIN_EFFECT = dict.fromkeys(("idempotent", "irreversible", "reconcile", "undo"
 class FlowFile:
     """Raises `CompileError`, with every problem in the file, if any is an error."""
 
-    def __init__(self, file: str, text: str) -> None:
+    def __init__(self, file: str, text: str, standard: Lookup | None = None) -> None:
         self._source = parse(file, text)
         self.definitions: dict[str, Node] = {}
         self.steps: dict[str, Node] = {}
         self._kept: list[Node] = []
         self._written: dict[str, dict[str, Node]] = {"definition": {}, "step": {}, "contract": {}}
-        self._resolver = Resolver(self._source, *self._written.values())
+        own, steps, contracts = self._written.values()
+        borrowed = Borrowed(standard, own, self.definitions)
+        self._resolver = Resolver(self._source, own, steps, contracts, borrowed)
         with deep_recursion():
             for stage in (self._index, self._resolve, self._add_contracts, self._check):
                 stage()
@@ -49,7 +52,7 @@ class FlowFile:
 
     @property
     def flows(self) -> list[str]:
-        return [name for name, node in self.definitions.items() if node["op"] == "flow"]
+        return [node["key"] for node in self._source.statements if node["op"] == "flow"]
 
     def outermost_flows(self) -> list[str]:
         """Those that no other flow calls, unless they call it back."""

@@ -12,6 +12,7 @@ from perdure_compiler.diagnostics import INTO_A_STEP, Diagnostic, Refusal
 from perdure_compiler.flow import spelling
 from perdure_compiler.flow.contracts import SCHEMA_WORDS, written_schema
 from perdure_compiler.flow.spelling import WAITS
+from perdure_compiler.flow.standard import Borrowed
 from perdure_compiler.python.sources import Source
 from perdure_core.ir import make
 from perdure_core.ir.allowlist import ALLOWED, NEED_A_RUN, REFUSED_ATTRIBUTES
@@ -45,6 +46,7 @@ class Resolver:
         definitions: dict[str, Node],
         steps: dict[str, Node],
         contracts: dict[str, Node],
+        borrowed: Borrowed,
     ) -> None:
         self.problems: list[Diagnostic] = []
         #: Each wait's `message` node, with the type that its contract will be made from.
@@ -53,6 +55,7 @@ class Resolver:
         self._definitions = definitions
         self._steps = steps
         self._contracts = contracts
+        self._borrowed = borrowed
         #: The variables of the functions that are open, innermost last.
         self._open: list[Collection[str]] = []
         #: In a class body, the names that it has bound so far.
@@ -125,6 +128,8 @@ class Resolver:
             return {"op": "ref" if name in self._definitions else "step", "name": name}
         if name in spelling.PRELUDE or name in spelling.MODULES:
             return self._library(spelling.PRELUDE.get(name, name))
+        if key := self._borrowed.key_of(node):
+            return {"op": "ref", "name": key}
         raise Refusal("unknown-name", f"{name} is not defined", self._help_for(name))
 
     def _help_for(self, name: str) -> str:
