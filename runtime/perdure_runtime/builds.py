@@ -19,6 +19,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from perdure_core.ir.bindings import MUTATORS
 from perdure_core.policies import Retry, seconds
 from perdure_core.steps import Effect, Step
 
@@ -86,9 +87,13 @@ class _File:
         for node in _statements(tree, deep=True):
             if isinstance(node, _FUNCTION):
                 self.functions[min(each.lineno for each in [node, *node.decorator_list])] = node
-        for node in _statements(tree, deep=False):
-            for name in _given_by(node):
-                self.sources[name].append(node)
+        for top in tree.body:
+            # An `if` or a loop decides what the statements inside it give.
+            is_block = isinstance(top, ast.If | ast.For | ast.While | ast.With | ast.Match)
+            for node in _statements(ast.Module([top], []), deep=False):
+                for name in _given_by(node):
+                    is_whole = is_block and not isinstance(node, ast.ImportFrom)
+                    self.sources[name].append(top if is_whole else node)
 
 
 def _statements(node: ast.AST, deep: bool) -> Iterator[ast.stmt]:
@@ -108,6 +113,10 @@ def _given_by(statement: ast.stmt) -> list[str]:
     if isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
         targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
         return [n.id for target in targets for n in ast.walk(target) if isinstance(n, ast.Name)]
+    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
+        method = statement.value.func
+        if isinstance(method, ast.Attribute) and method.attr in MUTATORS:
+            return [n.id for n in ast.walk(method) if isinstance(n, ast.Name)]
     return []
 
 
@@ -144,7 +153,11 @@ class _Reader:
         while pending:
             names, name = pending.pop()
             path = names.get("__file__") or code.co_filename
-            for statement in self._file(path).sources[name] if (path, name) not in seen else ():
+            if (path, name) in seen:
+                continue
+            seen.add((path, name))
+            sources = self._file(path).sources
+            for statement in sources[name] or sources["*"]:
                 if isinstance(statement, ast.ImportFrom):
                     pending += _imported(statement, names, name)
                 else:
@@ -152,7 +165,6 @@ class _Reader:
                         self._read[statement] = _scan([statement], names, set())
                     reached[statement], more = self._read[statement]
                     pending += more
-            seen.add((path, name))
         return _digest([own, sorted(reached.values())])
 
 
@@ -166,6 +178,7 @@ def _imported(
         return []
     found = _own_namespace(home)
     originals = [each.name for each in statement.names if (each.asname or each.name) == name]
+    originals = originals or [name]  # it came by `import *`
     return [(found, original) for original in originals] if found else []
 
 
@@ -177,9 +190,10 @@ def _scan(
     nodes = [node for root in roots for node in ast.walk(root)]
     local = local | {node.arg for node in nodes if isinstance(node, ast.arg)}
     for node in nodes:
-        fields = [value for _, value in ast.iter_fields(node) if value is not None and value != []]
-        scalars = [len(v) if type(v) is list else v for v in fields if not isinstance(v, ast.AST)]
-        shape.append((type(node).__name__, len(fields), scalars))
+        fields = {key: v for key, v in ast.iter_fields(node) if v is not None and v != []}
+        own = (value for value in fields.values() if not isinstance(value, ast.AST))
+        scalars = [len(value) if type(value) is list else value for value in own]
+        shape.append((type(node).__name__, sorted(fields), scalars))
         if isinstance(node, ast.Name) and node.id not in local:
             used.append((names, node.id))
         elif isinstance(node, ast.Attribute) and (

@@ -60,3 +60,28 @@ def test_an_edit(before, after, expected, tmp_path, monkeypatch):
     new = code(tmp_path / "new", monkeypatch, before, after)
     assert [each.message for each in step_changes(old, new)] == expected
     assert (build_of(old) != build_of(new)) == bool(expected)
+
+
+#: Above the step, its body, and the module `prompts`. One of them holds EDIT.
+HIDDEN = {
+    "the end of a slice": ("", "return 'abc'[EDIT]", "", "1:", ":1"),
+    "a list that is added to": ("RULES = []\nRULES.append(EDIT)", "return RULES", "", "1", "2"),
+    "a condition": ("N = 0\nif EDIT:\n    N = 1", "return N", "", "True", "False"),
+    "a loop": ("T = {}\nfor k in EDIT:\n    T[k] = 1", "return T", "", "'a'", "'b'"),
+    "a star import": ("from prompts import *", "return TEXT", "TEXT = EDIT", "1", "2"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", HIDDEN)
+def test_an_edit_that_is_easily_missed_changes_the_build(case, tmp_path, monkeypatch):
+    top, body, prompts, *values = HIDDEN[case]
+    app = f"from perdure import component\n{top}\n@component\ndef ask():\n    {body}\n"
+    monkeypatch.setitem(sys.modules, "prompts", None)
+    answers, builds = [], []
+    for number, value in enumerate(values):
+        (folder := tmp_path / str(number)).mkdir()
+        import_source(folder, prompts.replace("EDIT", value), "prompts")
+        step = import_source(folder, app.replace("EDIT", value)).ask
+        answers.append(step.function())
+        builds.append(build_of(code_of([step])))
+    assert answers[0] != answers[1] and builds[0] != builds[1]
