@@ -18,7 +18,8 @@ from pathlib import Path
 from perdure import AsyncClient
 
 PERDURE = [sys.executable, "-m", "perdure"]
-CANARY = ["rollout", "start", "shop.py:checkout", "--stages", "50", "--min-runs", "20"]
+#: One stage and a wide tolerance, so that a few seconds of traffic are evidence enough.
+CANARY = "rollout start shop.py:checkout --stages 50 --min-runs 20 --tolerance 20".split()
 SHOP = Path("shop.py")
 
 
@@ -55,7 +56,7 @@ async def traffic(client: AsyncClient) -> None:
     for number in itertools.count():
         order = {"item": ("kettle", "toaster")[number % 2], "country": "DE"}
         await client.start("checkout", order, id=f"order-{number}")
-        await asyncio.sleep(0.005)
+        await asyncio.sleep(0.015)
 
 
 async def tour(client: AsyncClient, workers: contextlib.ExitStack) -> None:
