@@ -89,7 +89,7 @@ def verb(as_json: bool) -> Iterator[Console]:
         except PerdureError as error:
             diagnostics = getattr(error, "diagnostics", None)
             console.remark(str(error) if diagnostics else f"error: {error}")
-            if as_json:
+            if console.as_json:
                 more = (
                     {"diagnostics": [each.to_json() for each in diagnostics]} if diagnostics else {}
                 )

@@ -112,3 +112,7 @@ def test_a_flow_that_does_not_compile_says_where_and_how_to_fix_it(app):
         and diagnostic["line"] == 5
         and "@component" in diagnostic["help"]
     )
+
+
+def test_an_error_stays_out_of_a_redirected_plan(app):
+    assert perdure("show", "nowhere.flow", cwd=app, expect=2).stdout == ""

@@ -44,7 +44,7 @@ class Watchdog:
             with self._lock:
                 fired, self._ticks_left = self._ticks_left < 0, None
                 if fired:
-                    _raise_in(self._thread, None)
+                    _withdraw(self._thread)
 
     def tick(self) -> None:
         with self._lock:
@@ -54,13 +54,23 @@ class Watchdog:
                     _raise_in(self._thread, Overdue)
 
 
-def _raise_in(thread: int, error: type[BaseException] | None) -> None:
-    """None withdraws one that has not landed yet."""
+def _withdraw(own_thread: int) -> None:
+    """Replace an `Overdue` that has not landed yet with one that lands here.
+
+    CPython 3.11 can also just clear it, but then checks for it forever, which hangs a debugger.
+    """
+    try:
+        _raise_in(own_thread, Overdue)
+        while True:
+            pass
+    except Overdue:
+        pass
+
+
+def _raise_in(thread: int, error: type[BaseException]) -> None:
     import ctypes
 
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(
-        ctypes.c_ulong(thread), error and ctypes.py_object(error)
-    )
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(error))
 
 
 _watched: list[weakref.ref[Watchdog]] = []
