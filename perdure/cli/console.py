@@ -77,19 +77,21 @@ def _stdout_for_us_alone() -> Iterator[TextIO]:
 
 
 @contextlib.contextmanager
-def verb(as_json: bool) -> Iterator[Console]:
+def verb(as_json: bool, prints_a_file: bool = False) -> Iterator[Console]:
     handler = logging.StreamHandler()
     handler.setFormatter(_OneLine())
     logging.getLogger("perdure").addHandler(handler)
     logging.getLogger("perdure").propagate = False
-    with _stdout_for_us_alone() if as_json else contextlib.nullcontext(sys.stdout) as out:
+    with (
+        _stdout_for_us_alone() if as_json or prints_a_file else contextlib.nullcontext(sys.stdout)
+    ) as out:
         console = Console(as_json, out)
         try:
             yield console
         except PerdureError as error:
             diagnostics = getattr(error, "diagnostics", None)
             console.remark(str(error) if diagnostics else f"error: {error}")
-            if console.as_json:
+            if as_json:
                 more = (
                     {"diagnostics": [each.to_json() for each in diagnostics]} if diagnostics else {}
                 )

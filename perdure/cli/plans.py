@@ -96,9 +96,8 @@ def show(
 
     Example: perdure show shop.py:checkout --as flow > checkout.flow
     """
-    with verb(True) as console:
+    with verb(as_json, prints_a_file=True) as console:
         plan = _linked_plan_of(target, console, db, unlinked)
-        console.as_json = as_json
         if form is Form.json or form is None and as_json:
             console.answer(plan.to_json(), json.dumps(plan.to_json(), indent=2))
             return
@@ -142,11 +141,10 @@ def stubs(
 
     Example: perdure stubs checkout.flow -o steps.py
     """
-    with verb(True) as console:
+    with verb(as_json, prints_a_file=True) as console:
         from perdure.loading import is_flow_file, read_flow_file
         from perdure_compiler.printers.python import stubs_for
 
-        console.as_json = as_json
         if is_flow_file(target):
             whole = read_flow_file(target)
             text = stubs_for(whole.definitions, whole.steps)
