@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
+from perdure.transactions import has_store, transact
 from perdure_core.errors import LinkError
 from perdure_core.ir.plan import Plan
 from perdure_core.link.choosing import stubs_of
@@ -23,12 +22,10 @@ if TYPE_CHECKING:
     from perdure.client import AsyncClient, Location
     from perdure_runtime.evolution.relinking import Published
 
-T = TypeVar("T")
-
 
 def check_store_exists(plan: Plan, location: Location) -> None:
     label = os.fspath(location)
-    if label != MEMORY and "://" not in label and not os.path.exists(label):
+    if label != MEMORY and not has_store(label):
         wanted = ", ".join(sorted({stub["module"] for stub in stubs_of(plan).values()}))
         raise LinkError(
             f"{plan.entry} uses modules ({wanted}), and there is no store at {label} to find them"
@@ -43,21 +40,8 @@ def linked(plan: Plan, location: Location) -> Plan:
     from perdure_runtime.evolution.relinking import link
 
     check_store_exists(plan, location)
-    return read_once(location, lambda db: link(db, plan))
-
-
-def read_once(location: Location, action: Callable[[Database], T]) -> T:
-    """For code that has no event loop, or is already inside one."""
-
-    async def read() -> T:
-        store = Store(location, create=False)
-        try:
-            return await store.read(action)
-        finally:
-            await store.close()
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, read()).result()
+    with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
+        return thread.submit(transact, location, lambda db: link(db, plan)).result()
 
 
 class Links:

@@ -28,9 +28,9 @@ Revision = Annotated[
 
 
 def _read(location: str, action: Callable[[Database], T]) -> T:
-    from perdure.linking import read_once
+    from perdure.transactions import transact
 
-    return read_once(location, action)
+    return transact(location, action)
 
 
 def _revision(db: Database, module: str, wanted: str | None) -> Plan:
@@ -50,9 +50,9 @@ def _revision(db: Database, module: str, wanted: str | None) -> Plan:
 
 
 def _when(microseconds: int) -> str:
-    from datetime import UTC, datetime
+    from perdure_runtime.machine.library.recorded import moment
 
-    return datetime.fromtimestamp(microseconds // 10**6, UTC).isoformat()
+    return moment(microseconds).isoformat(timespec="seconds")
 
 
 @app.command()
@@ -102,7 +102,7 @@ def publish(
 def list_modules(db: options.Db = options.DEFAULT_DB, as_json: options.Json = False) -> None:
     """List the modules, each with its newest revision."""
     with verb(as_json) as console:
-        from perdure_core.link.names import short
+        from perdure_core.ir.plan import short_id
         from perdure_runtime.store import modules
 
         found = _read(db, lambda db: [modules.history(db, name) for name in modules.names(db)])
@@ -116,7 +116,12 @@ def list_modules(db: options.Db = options.DEFAULT_DB, as_json: options.Json = Fa
             for history in found
         ]
         rows = [
-            (each["module"], short(each["revision"]), str(each["revisions"]), each["published_at"])
+            (
+                each["module"],
+                short_id(each["revision"]),
+                str(each["revisions"]),
+                each["published_at"],
+            )
             for each in listed
         ]
         text = table([("MODULE", "NEWEST", "REVISIONS", "PUBLISHED"), *rows])
@@ -133,8 +138,8 @@ def show(
     """Show a module's signature, its revisions, and the flows whose heads hold each."""
     with verb(as_json) as console:
         from perdure_compiler.printers.flow import FlowPrinter
+        from perdure_core.ir.plan import short_id
         from perdure_core.link.choosing import stubs_of
-        from perdure_core.link.names import short
         from perdure_runtime.store import modules
 
         plan, history, users = _read(
@@ -157,7 +162,12 @@ def show(
             for each in history
         ]
         rows = [
-            (short(each["revision"]), each["published_at"], each["actor"], _some(each["used_by"]))
+            (
+                short_id(each["revision"]),
+                each["published_at"],
+                each["actor"],
+                _some(each["used_by"]),
+            )
             for each in revisions
         ]
         lines = [

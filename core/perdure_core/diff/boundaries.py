@@ -11,9 +11,8 @@ from perdure_core.diff.contracts import differences
 from perdure_core.diff.lines import Line
 from perdure_core.ir.literals import text_of
 from perdure_core.ir.nodes import Node
-from perdure_core.ir.plan import Plan
+from perdure_core.ir.plan import Plan, short_id
 from perdure_core.link.linker import revisions_in
-from perdure_core.link.names import short
 
 
 def for_callers(old: Plan, new: Plan) -> Iterator[Change]:
@@ -46,7 +45,7 @@ def of_modules(old: Plan, new: Plan) -> Iterator[Change]:
     before = revisions_in(old)
     for module, now in revisions_in(new).items():
         if (was := before.get(module, now)) != now:
-            message = f"module {module} was {short(was)}, is now {short(now)}"
+            message = f"module {module} was {short_id(was)}, is now {short_id(now)}"
             yield Change("compatible", "changed", module, message)
 
 

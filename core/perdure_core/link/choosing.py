@@ -8,9 +8,8 @@ from typing import NamedTuple, Protocol
 
 from perdure_core.errors import LinkError
 from perdure_core.ir.nodes import Node
-from perdure_core.ir.plan import Plan
+from perdure_core.ir.plan import Plan, short_id
 from perdure_core.link.compatibility import incompatibility
-from perdure_core.link.names import short
 
 MAX_CHAIN = 100
 _REASONS_SHOWN = 3
@@ -41,7 +40,7 @@ class Demand(NamedTuple):
     def objection(self, revision: str, library: Library) -> str | None:
         if pin := self.stub["pin"]:
             if not revision.startswith(pin):
-                return f"{self} pins {short(pin)}"
+                return f"{self} pins {short_id(pin)}"
         problem = incompatibility(self.stub, self.user.ir["definitions"], library.plan(revision).ir)
         return problem and f"for {self}, {problem}"
 
@@ -106,7 +105,7 @@ class _Chooser:
             pin = demand.stub["pin"] or ""
             if not any(revision.startswith(pin) for revision in revisions):
                 raise LinkError(
-                    f"{demand} pins {short(pin)}, which is no revision of {module}; see"
+                    f"{demand} pins {short_id(pin)}, which is no revision of {module}; see"
                     f" `perdure module show {module}`"
                 )
         refused = []
@@ -114,7 +113,7 @@ class _Chooser:
             objections = list(self._objections(revision, demands))
             if not objections:
                 return self._library.plan(revision)
-            refused.append(f"\n  {short(revision)}: {'; '.join(objections)}")
+            refused.append(f"\n  {short_id(revision)}: {'; '.join(objections)}")
         fix = (
             "a Plan holds one revision of a module, so make their stubs and pins agree"
             if len(demands) > 1

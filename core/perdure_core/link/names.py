@@ -30,10 +30,6 @@ def class_path(name: str) -> list[str]:
     return [qualified(namespace_of(name), outer), *inner]
 
 
-def short(revision: str) -> str:
-    return revision[: len("sha256:") + 12]
-
-
 def check_module_name(name: object) -> None:
     if not isinstance(name, str) or not MODULE_NAME.fullmatch(name):
         raise UsageError(

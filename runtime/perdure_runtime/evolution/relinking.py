@@ -9,10 +9,10 @@ from perdure_core.diff.changes import Change
 from perdure_core.diff.compare import Diff
 from perdure_core.errors import Conflict, LinkError, UsageError
 from perdure_core.ir import make
-from perdure_core.ir.plan import Plan, SourceMap
+from perdure_core.ir.plan import Plan, SourceMap, short_id
 from perdure_core.link.choosing import choose, stubs_of
 from perdure_core.link.linker import Linker, revisions_in, unlinked
-from perdure_core.link.names import check_module_name, namespace_of, short
+from perdure_core.link.names import check_module_name, namespace_of
 from perdure_runtime.evolution.deploying import check_no_rollout, failed_candidates, move_head
 from perdure_runtime.store import heads, modules, plans
 from perdure_runtime.store.sqlite import Database
@@ -93,7 +93,7 @@ class _Relinker:
             if head.deployed:
                 outcome.blocked.append(Blocked(flow, str(refusal)))
             return
-        cause = f"relink {outcome.module} {short(outcome.revision)}"
+        cause = f"relink {outcome.module} {short_id(outcome.revision)}"
         move_head(db, new, self._actor, cause, "compatible")
         outcome.relinked.append(Relinked(flow, new.id, old.id))
 
