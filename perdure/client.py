@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeVar, Unpack, get_args, overload
 
+from perdure.importing import refuse_during_import
 from perdure.linking import Links
 from perdure.records import State, Status
 from perdure.run import Run, status_of
@@ -129,6 +130,7 @@ class AsyncClient:
 
         The same id and input give the same Run. It is on disk when this returns.
         """
+        refuse_during_import("starts a Run")
         if if_running not in ("join", "refuse", "replace") or if_finished not in ("return", "new"):
             raise UsageError(
                 'if_running takes "join", "refuse" or "replace"; if_finished takes "return" or'

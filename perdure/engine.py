@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from perdure.client import AsyncClient, Location
 from perdure.compiling import compiled
+from perdure.importing import refuse_during_import
 from perdure.records import Status
 from perdure.run import status_of
 from perdure_core.errors import LinkError, UsageError
@@ -106,6 +107,7 @@ class Engine(AsyncClient):
         return super()._module_plan(flow)
 
     async def __aenter__(self) -> Self:
+        refuse_during_import("opens an Engine")
         if self._opened is not None:
             raise UsageError("an Engine can be opened once; make a new one")
         self._opened = self._open_store()

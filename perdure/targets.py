@@ -14,6 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
+from perdure.importing import RanOnImport, only_to_look
 from perdure.loading import load_with_warnings, read_file
 from perdure_compiler.diagnostics import CompileError, Diagnostic
 from perdure_core.errors import UsageError, describe
@@ -48,7 +49,8 @@ def load_module(name: str) -> ModuleType:
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
     try:
-        return _load_file(Path(name).resolve()) if is_file else importlib.import_module(name)
+        with only_to_look():
+            return _load_file(Path(name).resolve()) if is_file else importlib.import_module(name)
     except (Exception, SystemExit) as error:
         if (
             isinstance(error, ModuleNotFoundError)
@@ -94,6 +96,9 @@ def _import_failure(name: str, error: BaseException) -> Diagnostic:
         return Diagnostic("syntax", error.msg, help, *where, source=(error.text or "").rstrip())
     frames = [each for each in traceback.extract_tb(error.__traceback__) if each.name == "<module>"]
     file, line = (frames[-1].filename, frames[-1].lineno or 1) if frames else (name, 1)
+    if isinstance(error, RanOnImport):
+        help = 'put it under `if __name__ == "__main__":`'
+        return Diagnostic("import-failed", str(error), help, file, line)
     if isinstance(error, UsageError):
         return Diagnostic("declaration", str(error), "correct the declaration", file, line)
     help = "save the file as UTF-8" if "null bytes" in str(error) else "make the module importable"

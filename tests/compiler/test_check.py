@@ -124,3 +124,19 @@ def test_flows_pass_strict_mypy_and_wrong_calls_do_not(tmp_path):
     wrong = [n for n, line in enumerate(TYPED.splitlines(), 1) if line.endswith("# wrong")]
     found = checked(tmp_path, "app.py", "--types", expect=1)
     assert sorted({line for _, line, code, _ in found if code == "types"}) == wrong
+
+
+def test_checking_a_script_does_not_run_its_steps(tmp_path):
+    script = (
+        "from perdure import Engine\n"
+        "@effect(retry=Retry(1))\n"
+        "def touch(): open('touched', 'w').close()\n"
+        "@flow\n"
+        "async def job(): await touch()\n"
+        "async def main():\n"
+        "    async with Engine('x.db') as engine: await engine.run(job())\n"
+        "asyncio.run(main())\n"
+    )
+    write(tmp_path, {"app.py": script})
+    assert checked(tmp_path, "app.py", expect=1) == [("app.py", 9, "import-failed", "error")]
+    assert not (tmp_path / "touched").exists() and not (tmp_path / "x.db").exists()

@@ -14,10 +14,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from perdure_compiler import checks
-from perdure_compiler.diagnostics import CompileError, Diagnostic, Refusal, same_name
+from perdure_compiler.diagnostics import INTO_A_STEP, CompileError, Diagnostic, Refusal, same_name
 from perdure_compiler.python import classes, constants
 from perdure_compiler.python.bodies import Converter
-from perdure_compiler.python.names import UNKNOWN, Meaning, Names, Namespace, Std, Written
+from perdure_compiler.python.names import (
+    NOT_A_CONSTANT,
+    UNKNOWN,
+    Meaning,
+    Names,
+    Namespace,
+    Std,
+    Written,
+)
 from perdure_compiler.python.scopes import Project, Scope
 from perdure_compiler.python.sources import Source
 from perdure_compiler.python.units import Unit
@@ -141,12 +149,10 @@ class Builder:
         return Compiled(plan, self._steps, self._flows, self._classes, originals, found)
 
     def refuse(self, unit: Unit, node: Node, refusal: Refusal) -> None:
-        code = refusal.code
+        code, help = refusal.code, refusal.help
         if code == "outside-call" and unit.variable:
-            code = "not-constant"
-        diagnostic = unit.scope.source.diagnostic(
-            node, code, refusal.message, refusal.help, via=unit.via
-        )
+            code, help = "not-constant", NOT_A_CONSTANT if help == INTO_A_STEP else help
+        diagnostic = unit.scope.source.diagnostic(node, code, refusal.message, help, via=unit.via)
         if unit.excuse is None or unit.excuse in self._left_out:
             self.errors.append(diagnostic)
         else:

@@ -30,6 +30,7 @@ _PURE = {
         tuple type zip
     """,
     "abc": "ABC ABCMeta abstractmethod",
+    "annotated_types": "Ge Gt Interval Le Len Lt MaxLen MinLen MultipleOf",
     "base64": """
         b16decode b16encode b32decode b32encode b64decode b64encode b85decode b85encode
         urlsafe_b64decode urlsafe_b64encode
@@ -91,7 +92,9 @@ _PURE = {
         PrivateAttr RootModel SecretStr StrictBool StrictFloat StrictInt StrictStr
         StringConstraints Tag TypeAdapter UUID4 ValidationError ValidationInfo WrapValidator
         computed_field condecimal confloat conint conlist constr field_serializer field_validator
-        model_serializer model_validator
+        model_serializer model_validator AliasGenerator AliasPath FiniteFloat NegativeFloat
+        NonPositiveFloat NonPositiveInt SerializeAsAny SkipValidation StrictBytes UUID1 UUID3 UUID5
+        WithJsonSchema WrapSerializer conbytes conset root_validator validator
     """,
     "pydantic.alias_generators": "to_camel to_pascal to_snake",
     "pydantic.dataclasses": "dataclass",
