@@ -71,7 +71,11 @@ def _is_stored(argument: str) -> bool:
 
 
 def _revision_in(argument: str) -> re.Match[str] | None:
-    return None if os.path.exists(argument) else _AT_REVISION.fullmatch(argument)
+    if os.path.exists(argument):
+        return None
+    module, colon, rest = argument.partition(":")
+    as_file = f"{module.replace('.', os.sep)}.py{colon}{rest}"
+    return _AT_REVISION.fullmatch(argument) or _AT_REVISION.fullmatch(as_file)
 
 
 def _as_written(argument: str, db: str, app: str | None, apart: bool = False) -> Version:

@@ -58,7 +58,7 @@ def test_diff_against_a_git_revision_uses_its_imports_too(project):
     assert "<script" not in (project.folder / "d.html").read_text()
     assert not (project.folder / "perdure.db").exists()
     assert project.json("diff", "shop.py@HEAD", "shop.py", expect=1)["verdict"] == "review"
-    assert "LIMIT = 500" in project.text("show", "shop.py@HEAD").stdout
+    assert "LIMIT = 500" in project.text("show", "shop:checkout@HEAD").stdout
     assert "shop.py:checkout@main" in project.text("diff", TARGET, expect=2).stderr
     assert "no such revision" in project.text("diff", f"{TARGET}@nope", TARGET, expect=2).stderr
 
