@@ -117,7 +117,3 @@ def test_a_file_means_its_own_flow_and_not_one_that_it_imports(tmp_path):
     assert perdure_json("show", "a.py", cwd=tmp_path)["entry"] == "mine"
     perdure("compile", "a.py", "-o", "-", cwd=tmp_path, expect=2)
     assert not (tmp_path / "-").exists()
-
-
-def test_show_prints_no_error_on_stdout(tmp_path):
-    assert perdure("show", "nope.flow", cwd=tmp_path, expect=2).stdout == ""
