@@ -57,6 +57,7 @@ async def shadow(
     plan, store = await open_target(client, target), client._store
     flow, assumed = plan.plan.entry, _encoded(plan, assume or {})
     rows = await client._rows(None, flow, limit) if ids is None else []
+    rows = [row for row in rows if follow or _has_begun(row)]
     rows += [(await client.get(run_id))._row for run_id in ids or ()]
     if other := next((row for row in rows if row.flow != flow), None):
         raise UsageError(f"Run {other.id!r} is of flow {other.flow}, not {flow}")
@@ -73,6 +74,11 @@ async def shadow(
         await asyncio.sleep(_POLL_SECONDS)
         rows = await store.read(functools.partial(_news, flow, unfinished, newest))
         newest = max([newest, *(row.key for row in rows)])
+
+
+def _has_begun(row: runs.Row) -> bool:
+    """One that has not is no evidence that two Plans agree."""
+    return row.version > 0 or row.state != "running"
 
 
 def _news(flow: str, watched: list[runs.Row], newest: int, db: Database) -> list[runs.Row]:
@@ -94,6 +100,8 @@ async def _rehearse(
     client: AsyncClient, row: runs.Row, candidate: OpenPlan, assumed: dict[str, bytes]
 ) -> Shadowed:
     await asyncio.sleep(0)
+    if not _has_begun(row):
+        return Shadowed(row.id, "unknown", [], "no worker has begun the Run")
     watchdog = inspection.watchdog()
     try:
         program = client._plan(row).program

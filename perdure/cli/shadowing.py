@@ -36,12 +36,17 @@ def _candidate(argument: str, location: str) -> Plan:
     """For a flow's name, that of its rollout."""
     from perdure.cli.versions import load_version
     from perdure.transactions import transact
-    from perdure_runtime.evolution.canary import latest
-    from perdure_runtime.store import heads, plans
+    from perdure_runtime.store import heads, plans, rollouts
 
     def of_rollout(db: Database) -> Plan | None:
-        is_name = argument in heads.names(db)
-        return plans.load(db, latest(db, argument).terms.candidate.plan) if is_name else None
+        if argument not in heads.names(db):
+            return None
+        if not (latest := rollouts.of_flow(db, argument, limit=1)):
+            raise UsageError(
+                f"{argument} has had no rollout, so it has no candidate; name the version to"
+                f" rehearse, as in file.py:{argument}"
+            )
+        return plans.load(db, latest[0].terms.candidate.plan)
 
     return transact(location, of_rollout) or load_version(argument, location).plan
 
@@ -131,5 +136,6 @@ def shadow(
             with_client(db, rehearse)
         summary = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
         data = {"candidate": plan.id, **counts, "runs": list(map(dataclasses.asdict, found))}
-        console.answer(data, f"{counts.total()} Runs rehearsed: {summary}")
+        total = counts.total()
+        console.answer(data, f"{total} Run{'s' * (total != 1)} rehearsed: {summary}")
     raise typer.Exit(0 if 0 < counts["same"] == counts.total() else NO)

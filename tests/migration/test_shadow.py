@@ -95,3 +95,11 @@ async def test_following_rehearses_each_run_as_it_ends(versions):
             await engine.run(old.job(n), id=str(n))
             assert ((run := await heard).run_id, run.verdict) == (str(n), verdict)
         await following.aclose()
+
+
+async def test_a_run_that_has_not_begun_is_no_evidence(versions):
+    old, new = (versions(f"await quote(n)\nawait act({what!r})") for what in "ab")
+    async with AsyncClient(versions.db) as client:
+        await client.start(old.job(1), id="r")
+        assert [run async for run in shadow(client, new.job)] == []
+        assert [run.verdict async for run in shadow(client, new.job, ids=["r"])] == ["unknown"]
