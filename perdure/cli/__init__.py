@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import typer
 
 from perdure.cli import (
@@ -32,6 +34,23 @@ app.add_typer(runs.app, name="runs")
 app.add_typer(releases.plans_app, name="plans")
 app.add_typer(rollouts.app, name="rollout")
 app.add_typer(modules.app, name="module")
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"perdure {version('perdure')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_a_verb(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print Perdure's version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -10,6 +10,7 @@ import typer
 
 from perdure.cli import options
 from perdure.cli.console import NO, Console, verb
+from perdure.cli.resources import Resources, given_to
 from perdure_core.errors import Conflict, RunNotFound, UsageError
 
 if TYPE_CHECKING:
@@ -83,6 +84,7 @@ def run(
         typer.Option(metavar="FILE", help="The Python file with the steps, for a .json Plan."),
     ] = None,
     build: Build = None,
+    resources: Resources = None,
     db: options.Db = options.DEFAULT_DB,
     as_json: options.Json = False,
 ) -> None:
@@ -115,11 +117,12 @@ def run(
 
         async def work() -> dict[str, Any]:
             is_known = id is not None and input is None and await _exists(db, id, found)
-            run_id = id if id and is_known else (await _start(db, found, given, id)).run_id
-            async with engine:
-                started = await engine.get(run_id)
-                await _unless_stopped(engine.work(started), console)
-                return await run_report.summary(started)
+            async with given_to(engine, resources):
+                run_id = id if id and is_known else (await _start(db, found, given, id)).run_id
+                async with engine:
+                    started = await engine.get(run_id)
+                    await _unless_stopped(engine.work(started, console.remark), console)
+                    return await run_report.summary(started)
 
         summary = asyncio.run(work())
         console.answer(summary, run_report.summary_text(summary, db))
@@ -168,6 +171,7 @@ def worker(
         typer.Option("--until-idle", help="Stop when no Run is runnable or due within 5 seconds."),
     ] = False,
     build: Build = None,
+    resources: Resources = None,
     threads: Annotated[
         int, typer.Option(min=1, metavar="N", help="How many sync steps may run at once.")
     ] = 32,
@@ -205,7 +209,7 @@ def worker(
         )
 
         async def serve() -> str:
-            async with engine:
+            async with given_to(engine, resources), engine:
                 names = ", ".join(flow.name for flow in flows) or f"{len(steps)} steps"
                 console.remark(f"worker {engine.build} serves {names} on {db}")
                 await _unless_stopped(
