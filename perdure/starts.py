@@ -152,6 +152,8 @@ class Start:
             new = new._replace(plan=plans.ensure(db, prepared.plan.plan))
         if route.head is None and new.plan not in self.client._heads:
             heads.offer(db, {new.flow: new.plan})
+        if existing:  # its id decides its arm, so it is no new toss of the gates' coin
+            new = new._replace(arm=None)
         if new.arm is not None:
             rollouts.count_start(db, new.arm)
         generation = existing.generation + 1 if existing else 0

@@ -43,6 +43,8 @@ def _function(argument: str) -> Variables:
 
 def _text(report: Migration) -> str:
     """Runs that fare alike share a line."""
+    from perdure_core.ir.plan import short_id
+
     groups: defaultdict[str, list[str]] = defaultdict(list)
     moved = "can move" if report.dry_run else "moved"
     for run in report.migrated:
@@ -53,9 +55,8 @@ def _text(report: Migration) -> str:
         groups[f"blocked: {blocked.reason}"].append(blocked.run_id)
     if not groups:
         return "no unfinished Run of this flow is on another Plan"
-    counts = (
-        f"{len(report.migrated)} {moved} to {report.plan_id[:19]}, {len(report.blocked)} blocked"
-    )
+    plan = short_id(report.plan_id)
+    counts = f"{len(report.migrated)} {moved} to {plan}, {len(report.blocked)} blocked"
     return "\n".join([counts, *(f"  {some_ids(ids)}\n    {what}" for what, ids in groups.items())])
 
 

@@ -14,6 +14,7 @@ from perdure_core.errors import StoreError
 from perdure_runtime.builds import build_of, code_of
 from perdure_runtime.evolution import canary, deploying
 from perdure_runtime.evolution.deploying import Code
+from perdure_runtime.evolution.routing import draw
 from perdure_runtime.store import heads, rollouts
 from perdure_runtime.store.rollouts import Gates, Metric
 
@@ -268,3 +269,19 @@ async def test_reading_the_gates_scans_no_runs(shop):
         return db.rows(f"EXPLAIN QUERY PLAN {asked[0][0]}", asked[0][1])
 
     assert "USING INDEX runs_to_tally (arm=?)" in str(await shop.client._store.read(query_plan))
+
+
+async def test_one_bad_input_that_is_tried_again_and_again_is_one_piece_of_evidence(shop):
+    v1, v2 = shop.version("v1", FAILS), shop.version("v2", FAILS)
+    await shop.deploy(v1)
+    await shop.begin(v2, (5,))
+    rollout = await shop.client._store.read(lambda db: canary.latest(db, "job"))
+    id = next(f"r{n}" for n in range(1000) if draw(rollout.key, f"r{n}") < 5)
+    async with shop.engine(v1) as engine:
+        for _ in range(10):
+            run = await engine.start("job", {"n": 1}, id=id, if_finished="new")
+            with pytest.raises(RunError):
+                await run.result()
+        assert (await run.status()).plan_id == compiled(v2.job).plan.id
+    status = await shop.status()
+    assert (status["state"], status["arms"]["candidate"]["failed"]) == ("canary", 1)
