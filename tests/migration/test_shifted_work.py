@@ -18,6 +18,11 @@ SHIFTS = {
     "a case": ("match n:\n    case ONE:\n        await act('a')\nGO\nmatch n:\n    case TWO:\n        await act('a')", "", ("1", "2"), ("2", "1")),
     "an and": ("n > ONE and await act('a')\nGO\nn > ONE or await act('a')", "", ("0", ""), ("5", "")),
     "a helper's early return": ("await first(n)\nGO\nawait second(n)", "async def first(n):\n    if n > ONE:\n        return\n    await act('a')\nasync def second(n):\n    if n <= ONE:\n        return\n    await act('a')", ("5", ""), ("0", "")),
+    "a map": ("await asyncio.gather(*map(act, ONE))\nGO\nawait asyncio.gather(*map(act, TWO))", "", ("'a'", "'b'"), ("'b'", "'a'")),
+    "a method's object": ("await Job(ONE).go()\nGO\nawait Job(TWO).go()", "@dataclass\nclass Job:\n    what: str\n    async def go(self):\n        await act(self.what)", ("'a'", "'b'"), ("'b'", "'a'")),
+    "a table's key": ("await T[ONE]('a')\nGO\nawait T[TWO]('a')", "T = [act, mail]", ("0", "1"), ("1", "0")),
+    "a helper's helper": ("await first()\nGO\nawait second()", DO + "\nasync def first():\n    await do(ONE)\nasync def second():\n    await do(TWO)", ("'a'", "'b'"), ("'b'", "'a'")),
+    "a closure's variable": ("async def f():\n    await act(x)\nx = ONE\nawait f()\nGO\nx = TWO\nawait f()", "", ("'a'", "'b'"), ("'b'", "'a'")),
     "variables": ("x = ONE\nawait act(x)\nGO\ny = TWO\nawait act(y)", "", ("'a'", "'b'"), ("'b'", "'a'")),
 }  # fmt: skip
 
@@ -37,7 +42,7 @@ async def test_work_that_shifts_across_the_site_blocks_the_run(case, versions):
     report = await versions.migrate(new)
     await versions.finish(old if report.blocked else new, ("go", 1))
     assert len(set(versions.effects)) == len(versions.effects) > 0
-    assert [each.reason for each in report.blocked if "act has moved" in each.reason]
+    assert [each.reason for each in report.blocked if "has moved" in each.reason]
 
 
 @pytest.mark.parametrize("values", [("'z'", "'b'"), ("'a'", "'z'")])

@@ -111,8 +111,10 @@ class _Finder:
         elif op == "call" and callee_of(node)["op"] in ("step", "std"):
             found.update(self._named(node, context))
             parts = parts[1:]
+            if not callee_of(node)["name"].startswith("asyncio."):  # `map(charge, orders)`
+                context = context.depending_on(*parts)
         elif op == "call":
-            self.count(parts[0], context.depending_on(*parts[1:]), found)
+            self.count(parts[0], context.depending_on(*children(parts[0]), *parts[1:]), found)
             parts = parts[1:]
         elif op == "step":
             found[self._step(node, node, context._replace(is_awaited=False))] += 1
