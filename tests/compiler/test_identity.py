@@ -8,7 +8,7 @@ from support.modules import import_file
 from perdure.compiling import compiled
 from perdure_core.ir.nodes import walk_definitions
 
-PLAN_ID = "sha256:7aae68a36daa00cd2d26c96ede512328ea869a1c14ba950d82a4294d5deb24c4"
+PLAN_ID = "sha256:4bac8d30ab8fc60cd68b6e62193e315661cd2342bac1c5d66d75722a1a1922fe"
 SHOP = """\
 import json
 import math

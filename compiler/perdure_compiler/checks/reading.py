@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from perdure_core.ir.nodes import Node, children
+from perdure_core.ir.reading import without_options
 
 _NOTHING: Node = {"op": "", "name": ""}
 
@@ -19,28 +20,20 @@ class Problem(NamedTuple):
 
 def callee_of(node: Node) -> Node:
     """What a call calls, looking through `.options(...)`."""
-    return _without_options(node["function"]) if node["op"] == "call" else _NOTHING
+    return without_options(node["function"]) if node["op"] == "call" else _NOTHING
 
 
 def staged_by(node: Node) -> Node:
     """The step of `step.stage(...)`."""
     callee = callee_of(node)
     is_stage = callee["op"] == "attr" and callee["name"] == "stage"
-    step = _without_options(callee["value"]) if is_stage else _NOTHING
+    step = without_options(callee["value"]) if is_stage else _NOTHING
     return step if step["op"] == "step" else _NOTHING
 
 
 def std_called(node: Node) -> str:
     callee = callee_of(node)
     return str(callee["name"]) if callee["op"] == "std" else ""
-
-
-def _without_options(node: Node) -> Node:
-    while node["op"] == "call" and node["function"]["op"] == "attr":
-        if node["function"]["name"] != "options":
-            break
-        node = node["function"]["value"]
-    return node
 
 
 def outside(nodes: list[Node], is_barrier: Callable[[Node], bool]) -> Iterator[Node]:

@@ -19,22 +19,11 @@ from perdure_core.ir.allowlist import ALLOWED, NEED_A_RUN, REFUSED_ATTRIBUTES
 from perdure_core.ir.bindings import bindings_of, changed_in_place, locals_of, root_of
 from perdure_core.ir.literals import text_of
 from perdure_core.ir.nodes import CHILD_FIELDS, FIELDS, Node, walk
+from perdure_core.ir.reading import without_options
 
 _HABITS = {"True": "true", "False": "false", "None": "none", "null": "none"}
 _HABITS |= {"String": "Text", "string": "Text", "Int": "Integer", "Bool": "Boolean"}
 _HABITS |= {"Float": "Number", "Dict": "Map", "Optional": "`Type | none`"}
-
-
-def _is_options(node: Node) -> bool:
-    return bool(node["op"] == "call" and node["function"].get("name") == "options")
-
-
-def performer(call: Node) -> Node:
-    """The `charge` of `charge(...)` and of `charge.options(...)(...)`."""
-    function: Node = call["function"]
-    while _is_options(function) and function["function"]["op"] == "attr":
-        function = function["function"]["value"]
-    return function
 
 
 class Resolver:
@@ -281,7 +270,7 @@ class Resolver:
             raise Refusal("syntax", problem, "move this into one")
         if value["op"] != "call":
             return self._plain(node)
-        written = performer(value)
+        written = without_options(value["function"])
         if word != "await" and written["op"] == "name" and written["name"] in self._steps:
             written |= {"op": "home", "home": "step"}  # even where a variable has its name
         known = len(self.problems)
@@ -289,7 +278,7 @@ class Resolver:
         if call["op"] != "call":
             return call
         if len(self.problems) == known:
-            self._check_word(word, performer(call))
+            self._check_word(word, without_options(call["function"]))
         if word == "stage":
             return call | {"function": make.node("attr", value=call["function"], name="stage")}
         return self._plain(node, value=call)

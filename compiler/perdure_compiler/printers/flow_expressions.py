@@ -10,7 +10,6 @@ from typing import Any
 
 from perdure_compiler.flow import spelling
 from perdure_compiler.flow.contracts import SCHEMA_WORDS
-from perdure_compiler.flow.resolve import performer
 from perdure_compiler.flow.spelling import write_name
 from perdure_compiler.printers.types import Types
 from perdure_compiler.printers.writer import (
@@ -26,6 +25,7 @@ from perdure_compiler.printers.writer import (
 from perdure_core.ir.bindings import locals_of
 from perdure_core.ir.literals import value_of
 from perdure_core.ir.nodes import Node, walk
+from perdure_core.ir.reading import without_options
 
 _TYPE_NAMES = {std: name for name, std in spelling.TYPE_NAMES.items()}
 _SHORT_NAMES = {std: name for name, std in spelling.SHORT_NAMES.items() if write_name(name) == name}
@@ -168,7 +168,7 @@ class FlowExpressions(Writer):
         function = node["function"]
         if function["op"] == "attr" and function["name"] == "stage":
             staged = node | {"function": function["value"]}
-            if performer(staged)["op"] == "step":
+            if without_options(staged["function"])["op"] == "step":
                 return self._performed("stage", staged)
         return spelling.write_duration(node) or super()._call(node)
 
@@ -178,7 +178,7 @@ class FlowExpressions(Writer):
 
     def _await(self, node: Node) -> Written:
         call = node["value"]
-        callee = performer(call) if call["op"] == "call" else {"op": ""}
+        callee = without_options(call["function"]) if call["op"] == "call" else {"op": ""}
         if callee["op"] == "step":
             is_effect = self.ir["steps"].get(callee["name"], {}).get("effect")
             return self._performed("effect" if is_effect else "call", call)

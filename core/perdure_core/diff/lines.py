@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from perdure_core.ir.nodes import CHILD_FIELDS, FIELDS, Node
+from perdure_core.ir.reading import without_stage
 
 _BLOCKS = ("statement*", "member*", "branch*", "handler*", "case*")
 #: Site ids follow from the code, and contracts and modules are compared on their own.
@@ -62,12 +63,7 @@ class Line:
 
 def callee_of(call: Node) -> Node:
     """What a call calls, seen through `.options(...)` and `.stage`."""
-    callee: Node = call["function"]
-    while True:
-        inner = callee["function"] if callee["op"] == "call" else callee
-        if inner["op"] != "attr" or inner["name"] not in ("options", "stage"):
-            return callee
-        callee = inner["value"]
+    return without_stage(call["function"])
 
 
 def last_name(node: Node) -> str:

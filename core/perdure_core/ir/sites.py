@@ -11,7 +11,8 @@ import hashlib
 from collections import Counter
 
 from perdure_core.ir.literals import text_of
-from perdure_core.ir.nodes import CHILD_FIELDS, FIELDS, Node, children, walk
+from perdure_core.ir.nodes import Node, children
+from perdure_core.ir.reading import spelled, without_options
 
 _SUBJECT = {"await": "value", "with": "manager", "for": "source"}
 
@@ -33,25 +34,13 @@ def assign_sites(definitions: dict[str, Node]) -> None:
 
 def _name(subject: Node) -> str:
     callee = subject["function"] if subject["op"] == "call" else subject
-    if callee["op"] == "call" and callee["function"].get("name") == "options":
-        for keyword in callee["keywords"]:
-            if keyword["name"] == "site" and (chosen := text_of(keyword["value"])):
-                return chosen
-        callee = callee["function"].get("value", callee)
+    performer = without_options(callee)
+    for keyword in callee["keywords"] if performer is not callee else ():
+        if keyword["name"] == "site" and (chosen := text_of(keyword["value"])):
+            return chosen
+    callee = performer
     label = (callee.get("name") or callee["op"]).rpartition(".")[2]
     if callee["op"] == "std" and subject.get("args") and (message := text_of(subject["args"][0])):
         label = f"{label}:{message}"
-    return f"{label}~{_digest(subject)}"
-
-
-def _digest(subject: Node) -> str:
-    shape = [
-        [node["op"], len(children(node))]
-        + [
-            node[field]
-            for field in FIELDS[node["op"]]
-            if field not in (*CHILD_FIELDS[node["op"]], "site", "contract")
-        ]
-        for node in walk(subject)
-    ]
-    return hashlib.sha256(ascii(shape).encode()).hexdigest()[:6]
+    digest = hashlib.sha256(ascii(spelled(subject)).encode()).hexdigest()
+    return f"{label}~{digest[:6]}"

@@ -7,7 +7,8 @@ from one loop's list to another's, or to change a limit that both guards read.
 from __future__ import annotations
 
 from perdure_core.ir.nodes import CHILD_FIELDS, Node, children, walk
-from perdure_runtime.evolution.migration.outline import Outline, listed, own_nodes, spelled
+from perdure_core.ir.reading import listed, spelled
+from perdure_runtime.evolution.migration.outline import Outline, own_nodes
 
 #: The fields that decide whether, or how often, the other fields of their node run.
 _DECIDERS = {

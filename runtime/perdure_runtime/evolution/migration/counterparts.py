@@ -8,15 +8,11 @@ from typing import Any
 from perdure_core.diff.sites import match_sites
 from perdure_core.errors import UnstorableValue
 from perdure_core.ir.nodes import Node, children, walk
+from perdure_core.ir.reading import Spelling, listed, spelled
 from perdure_core.link.names import class_path
 from perdure_core.values.classes import family_of, fields_of
 from perdure_runtime.evolution.migration import Blocked
-from perdure_runtime.evolution.migration.outline import (
-    Outline,
-    Spelling,
-    listed,
-    spelled,
-)
+from perdure_runtime.evolution.migration.outline import Outline
 from perdure_runtime.machine.code.build import Code
 from perdure_runtime.machine.frames import Halt
 

@@ -10,15 +10,11 @@ from perdure_core.diff.lines import callee_of
 from perdure_core.errors import ContractError
 from perdure_core.ir.literals import value_of
 from perdure_core.ir.nodes import GROUPS, Node, children, walk
+from perdure_core.ir.reading import Spelling
 from perdure_runtime.evolution.migration import Blocked
 from perdure_runtime.evolution.migration.counterparts import Counterparts
 from perdure_runtime.evolution.migration.ordering import Shift, acts_around
-from perdure_runtime.evolution.migration.outline import (
-    Outline,
-    Spelling,
-    label_of,
-    own_nodes,
-)
+from perdure_runtime.evolution.migration.outline import Outline, label_of, own_nodes
 from perdure_runtime.evolution.migration.positions import BEFORE, Position
 from perdure_runtime.machine.code.build import Code
 

@@ -8,15 +8,10 @@ from typing import Any, NamedTuple
 
 from perdure_core.diff.lines import callee_of
 from perdure_core.ir.nodes import Node, children
+from perdure_core.ir.reading import Spelling, spelled
 from perdure_runtime.evolution.migration import Blocked
 from perdure_runtime.evolution.migration.causes import Causes, deciders
-from perdure_runtime.evolution.migration.outline import (
-    Outline,
-    Spelling,
-    message_of,
-    spelled,
-    waits,
-)
+from perdure_runtime.evolution.migration.outline import Outline, message_of, waits
 from perdure_runtime.evolution.migration.positions import AFTER, BEFORE, HERE, Position
 
 _STATEMENTS = ("assign", "update", "do", "delete", "raise", "assert")

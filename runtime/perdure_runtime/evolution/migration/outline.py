@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from perdure_core.diff.lines import callee_of
 from perdure_core.ir.literals import text_of
-from perdure_core.ir.nodes import CHILD_FIELDS, FIELDS, Node, children, walk, walk_definitions
+from perdure_core.ir.nodes import CHILD_FIELDS, Node, children, walk, walk_definitions
 from perdure_core.ir.plan import Plan
+from perdure_core.ir.reading import Spelling, listed, spelled
 from perdure_runtime.machine.program import load_program
 
-Spelling = tuple[Any, ...]
 FUNCTIONS = ("flow", "def")
-#: Site ids follow from the code, and contracts are checked against the Run's values.
-_UNSPELLED = ("site", "contract", "input", "output")
 #: The machine makes awaits of its own, and names each after a site and one of these.
 _ROLES = ("enter", "exit", "abort", "next", "each")
 
@@ -36,24 +34,6 @@ class Link(NamedTuple):
                 return found + listed(self.parent[name])[: self.position]
             found += listed(self.parent[name])
         return found
-
-
-def listed(field: Any) -> list[Node]:
-    return field if isinstance(field, list) else [field] * (field is not None)
-
-
-def spelled(*roots: Node) -> Spelling:
-    """Equal for code that is written alike."""
-    return tuple(
-        (node["op"], *(_field(node, name) for name in FIELDS[node["op"]] if name not in _UNSPELLED))
-        for node in walk(*roots)
-    )
-
-
-def _field(node: Node, name: str) -> Any:
-    if name in CHILD_FIELDS[node["op"]]:
-        return len(listed(node[name]))
-    return tuple(node[name]) if isinstance(node[name], list) else node[name]
 
 
 def own_nodes(*roots: Node) -> Iterator[Node]:

@@ -13,16 +13,9 @@ from typing import Any, NamedTuple
 
 from perdure_core.diff.lines import callee_of
 from perdure_core.ir.nodes import CHILD_FIELDS, Node
+from perdure_core.ir.reading import listed, spelled
 from perdure_runtime.evolution.migration import Blocked
-from perdure_runtime.evolution.migration.outline import (
-    FUNCTIONS,
-    Link,
-    Outline,
-    listed,
-    own_nodes,
-    spelled,
-    waits,
-)
+from perdure_runtime.evolution.migration.outline import FUNCTIONS, Link, Outline, own_nodes, waits
 
 #: `ASIDE` is a branch that was not taken, though another turn of a loop may take it.
 BEFORE, HERE, AFTER, ASIDE = "before", "here", "after", "aside"
