@@ -171,10 +171,12 @@ class Engine(AsyncClient):
         """Let the steps under way finish, for up to `drain`, and hand all Runs back."""
         worker, self._working = self._working, None
         try:
-            if worker is not None:
-                await worker.stop()
-            if worker is not None and self._gatekeeper is not None:
-                await self._gatekeeper.stop()
+            try:
+                if worker is not None:
+                    await worker.stop()
+            finally:
+                if worker is not None and self._gatekeeper is not None:
+                    await self._gatekeeper.stop()
             if self._hooks:
                 await asyncio.wait(self._hooks, timeout=self._settings.drain)
         finally:

@@ -44,7 +44,9 @@ class Client:
     ) -> None:
         self._client = AsyncClient(db, actor=actor, create=create)
         self._loop = asyncio.new_event_loop()
-        thread = threading.Thread(target=self._loop.run_forever, name="perdure-client", daemon=True)
+        self._thread = thread = threading.Thread(
+            target=self._loop.run_forever, name="perdure-client", daemon=True
+        )
         thread.start()
         self._closer = weakref.finalize(self, _shut_down, self._client, self._loop, thread)
         self._closer.atexit = False
@@ -63,6 +65,11 @@ class Client:
         if not self._closer.alive:
             call.close()
             raise UsageError("this client is closed; use its Runs inside its `with` block")
+        if not self._thread.is_alive():
+            call.close()
+            raise UsageError(
+                "a Client does not survive a fork; make it in the process that uses it"
+            )
         future = asyncio.run_coroutine_threadsafe(call, self._loop)
         try:
             return future.result()
@@ -114,7 +121,15 @@ class Client:
 def _shut_down(
     client: AsyncClient, loop: asyncio.AbstractEventLoop, thread: threading.Thread
 ) -> None:
-    closing = asyncio.run_coroutine_threadsafe(client.close(), loop)
+    async def close() -> None:
+        await client.close()
+        # Calls that were waiting now fail, and their threads must hear of it.
+        while waiting := asyncio.all_tasks() - {asyncio.current_task()}:
+            await asyncio.wait(waiting)
+
+    if not thread.is_alive():  # a forked child, which must leave its parent's store alone
+        return
+    closing = asyncio.run_coroutine_threadsafe(close(), loop)
     closing.add_done_callback(lambda _: loop.call_soon_threadsafe(loop.stop))
     if threading.current_thread() is not thread:
         thread.join()

@@ -388,3 +388,17 @@ def test_mistakes_are_refused(options):
     with pytest.raises((UsageError, ContractError)):
         Simulation(order, **options).run(20)
     assert REAL_CALLS == []
+
+
+def test_a_lost_claim_is_freed_though_the_commit_before_it_was_lost_too():
+    faults = [
+        Fault("lost_request", "reserve"),
+        Fault("cancel", "book"),
+        Fault("crash_before", "commit of the failure of reserve"),
+        Fault("slow_commit", "commit of the failure of book"),
+        Fault("unconfirmed_commit", "commit of the failure of book", 2),
+        Fault("unconfirmed_commit", "commit of the claim", 3),
+    ]
+    target = f"{Path(__file__).with_name('tangled.py')}:concurrent"
+    (outcome,) = Simulation(target).replay(499, faults)
+    assert outcome.state == "cancelled"

@@ -266,9 +266,10 @@ def retire(db: Database, worker: int, died: bool) -> None:
     )
 
 
-def free_all_but(db: Database, owner: Owner, held: set[int]) -> None:
-    owned = db.rows("SELECT key FROM runs WHERE owner = ?", (owner.key,))
+def free_all_but(db: Database, owner: Owner, held: set[tuple[int, int]]) -> None:
+    """`held` has a key and an epoch, since a Run that is still held may have been claimed anew."""
+    owned = db.rows("SELECT key, epoch FROM runs WHERE owner = ?", (owner.key,))
     db.many(
         "UPDATE runs SET owner = NULL, epoch = epoch + 1, wake_at = ? WHERE key = ?",
-        [(db.now, key) for (key,) in owned if key not in held],
+        [(db.now, key) for key, epoch in owned if (key, epoch) not in held],
     )

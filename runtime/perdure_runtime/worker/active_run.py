@@ -158,10 +158,10 @@ class ActiveRun:
     def committed(self) -> None:
         starting, logs, answers = self._after_commit
         del self.dispatcher.answers[:answers]
+        for log in logs:  # each on its own, since a user's log filter may raise
+            self.worker.loop.call_soon(self.outbox.speak, log)
         for attempt in starting:
             attempt.start()
-        for log in logs:
-            self.outbox.speak(log)
 
     def drop(self) -> None:
         self.dropped = True

@@ -32,7 +32,7 @@ class Committer:
         #: Runs whose last commit failed. Nothing newer is written until that one is.
         self._held_back: set[ActiveRun] = set()
         #: Runs that are this worker's, but only until a commit that is on its way lets them go.
-        self.leaving: set[int] = set()
+        self.leaving: set[tuple[int, int]] = set()
 
     def touch(self, run: ActiveRun) -> None:
         """Whatever is new in this Run joins the next commit."""
@@ -50,12 +50,14 @@ class Committer:
                     commit = run.prepare()
                 except Exception:
                     self.hand_back(run)
-                    continue
-                if commit.events or commit.standing or commit.checkpoint:
-                    writes.append((run, commit))
                 else:
-                    unchanged.append(run)
-        self._touched = {}
+                    if commit.events or commit.standing or commit.checkpoint:
+                        writes.append((run, commit))
+                    else:
+                        unchanged.append(run)
+            del self._touched[run]
+        if self._touched:  # one Run gave up a thread, say, that another was waiting for
+            self._worker.loop.call_soon(self._writer.before_flush, self._commit_touched)
         for run in unchanged:
             run.committed()
         if writes:
@@ -130,11 +132,11 @@ class Committer:
 
     def _let_go(self, commit: Commit) -> None:
         def gone() -> None:
-            self.leaving.discard(commit.run)
+            self.leaving.discard((commit.run, commit.epoch))
             self._worker.row_changed(commit)
 
         commit.releases = True
-        self.leaving.add(commit.run)
+        self.leaving.add((commit.run, commit.epoch))
         self._insist(lambda db: work.commit(db, [commit]), gone)
 
     def answer_late(self, run: int, send: int, event: events.Event) -> None:

@@ -132,10 +132,16 @@ class Worker:
         for run in self.active.values():
             run.touch()
         began = self.loop.time()
-        while (self.active or self.attempts) and (
-            waited := self.loop.time() - began
-        ) < self.settings.drain:
-            await asyncio.sleep(min(max(waited / 10, 0.001), 0.02))
+        try:
+            while self.active or self.attempts:
+                waited = self.loop.time() - began
+                if waited >= self.settings.drain:
+                    break
+                await asyncio.sleep(min(max(waited / 10, 0.001), 0.02))
+        finally:  # also when the drain is cancelled, or the lease would keep these Runs for good
+            await self._let_everything_go()
+
+    async def _let_everything_go(self) -> None:
         for run in list(self.active.values()):
             self.commits.drop(run)
         for attempt in list(self.attempts):
@@ -312,7 +318,8 @@ class Worker:
         """A claim whose reply was lost leaves a Run that is this worker's without its knowing."""
 
         def free(db: Database) -> None:
-            work.free_all_but(db, self.lease.owner, {*self.active, *self.commits.leaving})
+            held = {(run.key, run.epoch) for run in self.active.values()} | self.commits.leaving
+            work.free_all_but(db, self.lease.owner, held)
 
         def freed(_: None, error: Exception | None) -> None:
             self._freeing = False
