@@ -16,17 +16,22 @@ from typing import Any
 import msgspec
 
 from perdure_core.errors import UsageError
-from perdure_core.values.classes import family_of, fields_of
+from perdure_core.values.classes import family_of, fields_of, unparametrized
 from perdure_core.values.instances import attributes_of
 from perdure_core.values.sets import in_order
 
 _MAX_DEPTH = 200
 
 
-def as_json(value: Any, reveal: bool = False, parents: tuple[int, ...] = ()) -> Any:
-    """What `json.dumps` can print. A contract reads it back; without one, types are lost."""
+def as_json(value: Any, exact: bool = False, parents: tuple[int, ...] = ()) -> Any:
+    """What `json.dumps` can print. A contract reads it back; without one, types are lost.
+
+    `exact` is for comparing: it shows secrets, and the names of classes.
+    """
     if isinstance(value, enum.Enum):
-        return as_json(value.value, reveal, parents)
+        if exact and not isinstance(value, str | int):
+            return f"{type(value).__name__}.{value.name}"
+        return as_json(value.value, exact, parents)
     if value is None or isinstance(value, bool | str):
         return value
     if isinstance(value, int):
@@ -41,27 +46,28 @@ def as_json(value: Any, reveal: bool = False, parents: tuple[int, ...] = ()) -> 
         return base64.b64encode(value).decode()
     if isinstance(value, re.Pattern):
         return as_json(value.pattern)
-    if reveal and hasattr(value, "get_secret_value"):
+    if exact and hasattr(value, "get_secret_value"):
         return as_json(value.get_secret_value())
     if id(value) in parents or len(parents) > _MAX_DEPTH:
         return "..."
     parents = (*parents, id(value))
-    family = family_of(type(value))
+    family, class_name = family_of(type(value)), unparametrized(type(value)).__name__
     if family == "exception":
         return {"type": type(value).__name__, "message": str(value)}
     if getattr(type(value), "__pydantic_root_model__", False):
-        return as_json(value.root, reveal, parents)
+        return as_json(value.root, exact, parents)
     if family in ("dataclass", "model", "tuple"):
         fields = {name: getattr(value, name, None) for name in fields_of(type(value))}
         value = fields | (getattr(value, "__pydantic_extra__", None) or {})
+        value |= {"": class_name} if exact else {}
     if isinstance(value, Mapping):
         return {
-            _key(as_json(k, reveal, parents)): as_json(v, reveal, parents) for k, v in value.items()
+            _key(as_json(k, exact, parents)): as_json(v, exact, parents) for k, v in value.items()
         }
     if isinstance(value, set | frozenset):
         value = in_order(value)
     if isinstance(value, list | tuple | deque) or _is_view(value):
-        return [as_json(item, reveal, parents) for item in value]
+        return [as_json(item, exact, parents) for item in value]
     if isinstance(value, type) or callable(value):
         return f"<{getattr(value, '__name__', type(value).__name__)}>"
     if type(value).__module__.startswith("perdure_runtime") or hasattr(value, "__next__"):
@@ -69,13 +75,13 @@ def as_json(value: Any, reveal: bool = False, parents: tuple[int, ...] = ()) -> 
     cls: Any = type(value)
     if cls.__module__.startswith("perdure_plan") or cls.__str__ is object.__str__:
         if attributes := attributes_of(value):
-            return as_json(attributes, reveal, parents)
+            return as_json(attributes, exact, parents)
     return str(value)
 
 
 def fingerprint(value: Any) -> bytes:
     """Equal for values that say the same, whatever the order of their keys."""
-    return hashlib.sha256(json.dumps(as_json(value, reveal=True), sort_keys=True).encode()).digest()
+    return hashlib.sha256(json.dumps(as_json(value, exact=True), sort_keys=True).encode()).digest()
 
 
 def _is_view(value: Any) -> bool:

@@ -79,7 +79,7 @@ class Loop:
         self.mailboxes: dict[tuple[str, str], Any] = {}
         self.conditions: list[Any] = []
         self.children: dict[int, Any] = {}
-        self.scopes: list[Any] = []
+        self.scopes: dict[Any, None] = {}
         self.memos: dict[Any, dict[Any, Any]] = {}
         self.attach(program)
 

@@ -100,6 +100,10 @@ def by_id(db: Database, run_id: str) -> Row | None:
     return Row(*found) if found else None
 
 
+def by_generation(db: Database, run_id: str, generation: int) -> Row:
+    return Row(*db.row(f"{_ROW} WHERE id = ? AND generation = ?", (run_id, generation)))
+
+
 def by_key(db: Database, key: int) -> Row:
     return Row(*db.row(f"{_ROW} WHERE key = ?", (key,)))
 

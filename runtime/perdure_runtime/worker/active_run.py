@@ -43,7 +43,7 @@ class ActiveRun:
     #: The number of the last letter that its machine has had.
     mail_seen = 0
     _mail_is_new = False
-    _timer: asyncio.TimerHandle | None = None
+    _alarm: tuple[int, asyncio.TimerHandle] | None = None
     #: What its row says. None makes the next commit rewrite the row.
     _standing: Standing | None = None
 
@@ -132,11 +132,9 @@ class ActiveRun:
         timer = None if now.state in _AT_REST else loop.next_timer()
         clock = worker.store.now()
         is_near = timer is not None and timer.when - clock < _NEAR and not worker.draining
-        if self._timer is not None:
-            self._timer.cancel()
-        if self.dispatcher.is_busy or is_near:
-            if timer is not None:
-                self._timer = worker.call_at(timer.when, worker.attend, self.key)
+        stays = self.dispatcher.is_busy or is_near
+        self._wake_at(timer.when if timer and stays else None)
+        if stays:
             return now
         commit.releases = self.dropped = True
         commit.wake_at = timer.when if timer else None
@@ -155,16 +153,28 @@ class ActiveRun:
         waits = (Wait("worker", operation.step),)
         return Standing("waiting", reason, place_of_waiter(operation), waits)
 
+    def _wake_at(self, when: int | None) -> None:
+        """An unchanged alarm is left alone, or a Run that commits on every turn would starve it."""
+        if self._alarm is not None and self._alarm[0] != when:
+            self._alarm[1].cancel()
+            self._alarm = None
+        if self._alarm is None and when is not None:
+            self._alarm = when, self.worker.call_at(when, self._ring)
+
+    def _ring(self) -> None:
+        self._alarm = None
+        self.worker.attend(self.key)
+
     def committed(self) -> None:
         starting, logs, answers = self._after_commit
         del self.dispatcher.answers[:answers]
-        for log in logs:  # each on its own, since a user's log filter may raise
-            self.worker.loop.call_soon(self.outbox.speak, log)
+        for log in logs:
+            with self.worker.logging_safely():
+                self.outbox.speak(log)
         for attempt in starting:
             attempt.start()
 
     def drop(self) -> None:
         self.dropped = True
-        if self._timer is not None:
-            self._timer.cancel()
+        self._wake_at(None)
         self.dispatcher.abandon()

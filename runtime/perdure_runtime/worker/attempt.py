@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
-import functools
 import inspect
 import logging
 from typing import TYPE_CHECKING, Any
@@ -263,9 +262,8 @@ class Attempt:
         run, operation = self.run, self.operation
         if not isinstance(error, (NotApplied, *self.rules.rejects)):
             what = f"the reconcile of {operation.step}" if self.asks else title(operation)
-            # On its own, since a user's log filter may raise.
-            warn = functools.partial(_log.warning, "Run %r: %s failed: %s", exc_info=error)
-            run.worker.loop.call_soon(warn, run.id, what, describe(error))
+            with run.worker.logging_safely():
+                _log.warning("Run %r: %s failed: %s", run.id, what, describe(error), exc_info=error)
         try:
             encoded = run.plan.codec.encode(error)
         except Exception:

@@ -29,7 +29,7 @@ def bind_system_step(parent: ActiveRun, step: str) -> Binding:
     return Binding(Callee(functools.partial(function, parent), True), None, _RULES)
 
 
-async def _start(parent: ActiveRun, flow: str, id: str, args: bytes, handle: int) -> None:
+async def _start(parent: ActiveRun, flow: str, id: str, args: bytes, handle: int) -> int:
     check_id(id, "a child Run's id")
     worker = parent.worker
     seed = hashlib.sha256(parent.machine.loop.seed + context().key.encode()).digest()[:16]
@@ -51,24 +51,23 @@ async def _start(parent: ActiveRun, flow: str, id: str, args: bytes, handle: int
             lambda db: runs.watch(db, runs.by_key(db, existing.key), parent.key, handle)
         )
     worker.look_soon()
+    return existing.generation if existing else 0
 
 
-async def _signal(parent: ActiveRun, id: str, name: str, value: Any) -> None:
+async def _signal(parent: ActiveRun, child: list[Any], name: str, value: Any) -> None:
     store = parent.worker.store
-    child = await store.read(lambda db: runs.by_id(db, id))
-    assert child is not None
-    encoded = parent.worker.catalog.open(store, child.plan).message("signal", name, value)
+    row = await store.read(lambda db: runs.by_generation(db, *child))
+    encoded = parent.worker.catalog.open(store, row.plan).message("signal", name, value)
     await _post(
-        parent, child, events.Message(0, "signal", name, encoded, context().key, f"run:{parent.id}")
+        parent, row, events.Message(0, "signal", name, encoded, context().key, f"run:{parent.id}")
     )
 
 
-async def _cancel(parent: ActiveRun, id: str) -> None:
-    child = await parent.worker.store.read(lambda db: runs.by_id(db, id))
-    assert child is not None
+async def _cancel(parent: ActiveRun, child: list[Any]) -> None:
+    row = await parent.worker.store.read(lambda db: runs.by_generation(db, *child))
     with contextlib.suppress(RunFinished):
         await _post(
-            parent, child, events.Cancel(0, f"run:{parent.id}", "cancelled by its parent", True)
+            parent, row, events.Cancel(0, f"run:{parent.id}", "cancelled by its parent", True)
         )
 
 

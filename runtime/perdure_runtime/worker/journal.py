@@ -32,14 +32,21 @@ class Journal:
         self._restore()
 
     def _restore(self) -> None:
-        began = self._watchdog.stopwatch()
+        """Timed in two parts, so that a tail which is slow to apply leads to a checkpoint."""
+        stopwatch = self._watchdog.stopwatch
+        # A migration holds a whole state, so only what follows the last one is applied.
+        moves = [n for n, event in enumerate(self._tail, 1) if type(event) is events.Migrated]
+        cut = max(moves, default=0)
+        began = stopwatch()
+        self.machine = Machine.restore(self._program, self._checkpoint, self._tail[:cut])
+        loaded = stopwatch()
+        replaying = self.machine.replay(self._tail[cut:])
         try:
-            self.machine = self._watchdog.call(
-                Machine.restore, self._program, self._checkpoint, self._tail, allowance=3
-            )
+            while self._watchdog.call(next, replaying, None, allowance=3):
+                pass
         except Accident as accident:
             self._suspend(accident.event)
-        self._checkpoint_seconds = self._watchdog.stopwatch() - began if self._checkpoint else 0.0
+        self._checkpoint_seconds, self._tail_seconds = loaded - began, stopwatch() - loaded
 
     def apply(self, event: events.Event, is_stored: bool = False) -> bool:
         """False if it led to an accident. Then `machine` is a new one, which is suspended."""

@@ -8,7 +8,7 @@ import contextvars
 import functools
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,6 +83,7 @@ class Worker:
         self.next_due: int | None = None
         self._thread = threading.get_ident()
         self._bindings: dict[tuple[OpenPlan, Need, int], Binding | str] = {}
+        self._collecting: set[ActiveRun] = set()
         self._claiming = False
         self._freeing = False
         self._must_look = True
@@ -259,9 +260,15 @@ class Worker:
                 except Exception:
                     self.commits.hand_back(run)
 
-        self.store.writer.submit(
-            lambda db: work.collect_mail(db, key, run.epoch, run.mail_seen), received
-        )
+        def collect() -> None:
+            self._collecting.discard(run)
+            self.store.writer.submit(
+                lambda db: work.collect_mail(db, key, run.epoch, run.mail_seen), received
+            )
+
+        if run not in self._collecting:  # once, after all of this group's letters
+            self._collecting.add(run)
+            self.store.writer.before_flush(collect)
 
     def _claim(self, choose: Callable[[Database], list[int]], look_again: bool) -> None:
         lease = self.lease
@@ -338,6 +345,14 @@ class Worker:
         self.store.announce(commit.run)
         if commit.suspends and self.on_suspended:
             self.on_suspended(commit.run)
+
+    @contextlib.contextmanager
+    def logging_safely(self) -> Iterator[None]:
+        """A user's log filter may raise, which must stop no Run."""
+        try:
+            yield
+        except Exception as error:
+            self.loop.call_exception_handler({"message": "logging failed", "exception": error})
 
     def complain(self, text: str) -> None:
         """A store that stays broken fails every write. Saying so now and then is enough."""

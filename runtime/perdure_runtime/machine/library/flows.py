@@ -111,6 +111,10 @@ class Child(Future):
         )
         loop.children[self._serial] = self
 
+    def _address(self) -> list[Any]:
+        """With its generation, since someone may start its id anew."""
+        return [self.id, self._starting._result or 0]
+
     def started(self) -> bool:
         return self._starting.phase == APPLIED
 
@@ -124,12 +128,12 @@ class Child(Future):
         return super().result()
 
     def signal(self, name: str, value: Any = None) -> Operation:
-        return system_step(SIGNAL, id=self.id, name=name, value=value)
+        return system_step(SIGNAL, child=self._address(), name=name, value=value)
 
     def cancel(self, msg: Any = None) -> Any:
         """Truthy like a task's, and awaitable like a Run's."""
         if self._cancelling is None and not self.done():
-            self._cancelling = system_step(CANCEL, id=self.id)
+            self._cancelling = system_step(CANCEL, child=self._address())
         return Cancelling(not self.done())
 
     def ended(self, state: str, reason: str, value: bytes) -> None:

@@ -61,7 +61,7 @@ class Scope:
             raise RuntimeError("this scope is already open")
         self.parent, loop.current.scope = loop.current.scope, self
         self.speculative = self.speculative or self.parent is not None and self.parent.speculative
-        loop.scopes.append(self)
+        loop.scopes[self] = None
 
     @resumable
     async def __aexit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
@@ -89,7 +89,7 @@ class Scope:
         self.staged, self.undos = [], []
         task.shields -= 1
         task.scope = self.parent
-        loop.scopes.remove(self)
+        del loop.scopes[self]
         if lands:
             raise error  # type: ignore[misc]
 
@@ -173,8 +173,8 @@ async def abandon_flow() -> None:
     for scope in loop.scopes:
         everything.undos += scope.undos
         scope.undos = []
-    loop.scopes.append(everything)
+    loop.scopes[everything] = None
     while loop.scopes:
-        await loop.scopes[-1].compensate(CancelledError())
-        loop.scopes.pop()
+        await next(reversed(loop.scopes)).compensate(CancelledError())
+        loop.scopes.popitem()
     raise CancelledError

@@ -141,7 +141,12 @@ def gather(*awaitables: Any, return_exceptions: bool = False) -> Future:
 class Shielded(Future):
     def __init__(self, inner: Future) -> None:
         super().__init__()
+        self._inner = inner
         inner.add_done_callback(self._inner_done)
+
+    def cancel(self, msg: Any = None) -> Any:
+        self._inner.remove_done_callback(self._inner_done)
+        return super().cancel(msg)
 
     def would_catch(self, error: BaseException) -> bool:
         return self.is_asked_for(error)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from asyncio import CancelledError
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -34,11 +35,25 @@ class Waiter(Future):
 
 
 def deliver(loop: Loop, kind: str, name: str, key: str, value: bytes) -> None:
-    """Wakes the waiters, but hands the message to none: a wait that is cancelled takes nothing."""
     mailbox = loop.mailboxes.setdefault((kind, name), Mailbox())
     mailbox.messages.append((key, value))
+    wake_a_waiter(mailbox, value)
+
+
+def wake_a_waiter(mailbox: Mailbox, encoded: bytes) -> None:
+    """It is not handed the message, so that a wait which is cancelled meanwhile takes nothing."""
     for waiter in mailbox.waiters:
-        waiter.resolve(True)
+        if not waiter.done() and waiter.contract and fitting(encoded, waiter.contract):
+            return waiter.set_result(True)
+
+
+def fitting(encoded: bytes, contract: Contract) -> tuple[Any] | None:
+    value = current_loop().program.receiver(contract).decode(encoded)
+    try:
+        contract.check(value)
+    except ContractError:
+        return None
+    return (value,)
 
 
 def delivery(loop: Loop, message: events.Message) -> tuple[Any, ...]:
@@ -48,13 +63,9 @@ def delivery(loop: Loop, message: events.Message) -> tuple[Any, ...]:
 def take(mailbox: Mailbox, contract: Contract) -> tuple[str, Any] | None:
     """The first message that fits. Two waits for one name can want different types."""
     for index, (key, encoded) in enumerate(mailbox.messages):
-        value = current_loop().program.receiver(contract).decode(encoded)
-        try:
-            contract.check(value)
-        except ContractError:
-            continue
-        del mailbox.messages[index]
-        return key, value
+        if found := fitting(encoded, contract):
+            del mailbox.messages[index]
+            return key, found[0]
     return None
 
 
@@ -75,6 +86,10 @@ async def receive(kind: str, name: str, contract: Contract, within: Any) -> Any:
             try:
                 if not await waiter:
                     raise deliberate(TimeoutError(f"no {name!r} {kind} came in time"))
+            except CancelledError:
+                for _, encoded in () if waiter.cancelled() else mailbox.messages:
+                    wake_a_waiter(mailbox, encoded)  # it was woken, so its turn passes on
+                raise
             finally:
                 mailbox.waiters.remove(waiter)
     finally:
