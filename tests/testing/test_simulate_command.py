@@ -5,6 +5,8 @@ import sys
 import pytest
 from support.cli import ROOT, perdure, perdure_json
 
+from perdure.testing import Fault
+
 
 @pytest.fixture
 def shop(tmp_path):
@@ -33,7 +35,11 @@ def test_a_missing_undo_is_found_and_shrunk_and_its_printed_case_fails_until_it_
     command = "simulate", "shop.py:checkout", "--input", small
     failure = perdure_json(*command, cwd=shop, expect=1)["failure"]
     assert failure["invariant"] == "not_undone" and "@charge.undo" in failure["message"]
-    assert len(failure["faults"]) <= 1 < failure["faults_before_shrinking"]
+    faults = [Fault(**fault) for fault in failure["faults"]]
+    assert 0 < len(faults) <= 2 and len(faults) < failure["faults_before_shrinking"]
+    for needed in faults:  # whichever failure is met first, it has no fault to spare
+        spare = f"faults = {[each for each in faults if each != needed]!r}\n    simulation.replay("
+        assert "1 passed" in run_case(shop, failure["test"].replace("simulation.replay(", spare))
 
     text = perdure(*command, "--seed", failure["seed"], "--runs", 1, cwd=shop, expect=1).stdout
     assert f"Seed {failure['seed']}" in text and failure["test"].strip() in text

@@ -177,7 +177,8 @@ def test_it_catches_a_run_that_is_restored_wrongly(monkeypatch):
 
     def forgetful(program, checkpoint, tail):
         machine = restore(program, checkpoint, tail)
-        machine.loop.draws += checkpoint is not None
+        if checkpoint is not None:
+            machine.loop.draws += 1
         return machine
 
     monkeypatch.setattr(Machine, "restore", forgetful)
