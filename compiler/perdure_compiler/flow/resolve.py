@@ -18,7 +18,7 @@ from perdure_core.ir import make
 from perdure_core.ir.allowlist import ALLOWED, NEED_A_RUN, REFUSED_ATTRIBUTES
 from perdure_core.ir.bindings import bindings_of, changed_in_place, locals_of, root_of
 from perdure_core.ir.literals import text_of
-from perdure_core.ir.nodes import CHILD_FIELDS, FIELDS, Node, walk
+from perdure_core.ir.nodes import Node, rebuilt, walk
 from perdure_core.ir.reading import without_options
 
 _HABITS = {"True": "true", "False": "false", "None": "none", "null": "none"}
@@ -83,13 +83,7 @@ class Resolver:
             self._open, self._members, self._in_type = outer
 
     def _plain(self, node: Node, **given: Any) -> Node:
-        op = node["op"]
-        converted = {"op": op, **{field: node[field] for field in FIELDS[op]}, **given}
-        for field in CHILD_FIELDS[op]:
-            child = node[field]
-            if field not in given and child is not None:
-                converted[field] = self.each(child) if type(child) is list else self.convert(child)
-        return converted
+        return rebuilt(node, self.convert, self.each, given)
 
     def _check_changes(self, node: Node) -> None:
         for root in map(root_of, changed_in_place(node)):

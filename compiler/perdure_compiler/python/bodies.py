@@ -24,7 +24,7 @@ from perdure_core.contracts.derive import contract_of
 from perdure_core.ir.allowlist import NEED_A_RUN, ON_THE_DISK, REFUSED_ATTRIBUTES
 from perdure_core.ir.bindings import changed_in_place, locals_of, root_of
 from perdure_core.ir.literals import literal, text_of
-from perdure_core.ir.nodes import CHILD_FIELDS, FIELDS, Node, walk
+from perdure_core.ir.nodes import Node, rebuilt, walk
 
 if TYPE_CHECKING:
     from perdure_compiler.python.build import Builder
@@ -73,13 +73,7 @@ class Converter:
         return converted | {"at": node.get("at")}
 
     def _plain(self, node: Node, **given: Any) -> Node:
-        op = node["op"]
-        converted = {"op": op, **{field: node[field] for field in FIELDS[op]}, **given}
-        for field in CHILD_FIELDS[op]:
-            child = node[field]
-            if field not in given and child is not None:
-                converted[field] = self.block(child) if type(child) is list else self.convert(child)
-        return converted
+        return rebuilt(node, self.convert, self.block, given)
 
     # Names
 

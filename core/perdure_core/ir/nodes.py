@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 Node = dict[str, Any]
@@ -193,6 +193,19 @@ def children(node: Node) -> list[Node]:
         elif child is not None:
             found.append(child)
     return found
+
+
+def rebuilt(
+    node: Node, one: Callable[[Node], Node], many: Callable[[list[Node]], list[Node]], given: Node
+) -> Node:
+    """A copy with the table's fields alone, and each child converted unless it is `given`."""
+    op = node["op"]
+    copy = {"op": op, **{field: node[field] for field in FIELDS[op]}, **given}
+    for field in CHILD_FIELDS[op]:
+        child = node[field]
+        if field not in given and child is not None:
+            copy[field] = many(child) if type(child) is list else one(child)
+    return copy
 
 
 def walk(*roots: Node) -> Iterator[Node]:
