@@ -7,10 +7,10 @@ from typing import NamedTuple
 import msgspec
 
 from perdure_runtime.machine.standing import Standing
+from perdure_runtime.store.schema import LIVE
 from perdure_runtime.store.sqlite import Database
 
 # The second term lets SQLite use the partial index.
-_LIVE = "state IN ('running', 'waiting', 'suspended', 'compensating') AND state <> 'completed'"
 
 
 class Release(msgspec.Struct, frozen=True):
@@ -116,23 +116,21 @@ def lineage(db: Database, flow: str | None = None) -> list[Deployment]:
 
 def live_counts(db: Database, flow: str | None = None) -> dict[int, int]:
     """How many unfinished Runs each Plan holds."""
-    sql = (
-        f"SELECT plan, count(*) FROM runs WHERE {_LIVE} AND flow = coalesce(?, flow) GROUP BY plan"
-    )
+    sql = f"SELECT plan, count(*) FROM runs WHERE {LIVE} AND flow = coalesce(?, flow) GROUP BY plan"
     return dict(db.rows(sql, (flow,)))
 
 
 def live_places(db: Database, plan: int) -> list[int]:
     """Where each unfinished Run of a Plan stands. 0 for one that is at work."""
     decode = msgspec.msgpack.Decoder(Standing).decode
-    rows = db.execute(f"SELECT standing FROM runs WHERE {_LIVE} AND plan = ?", (plan,))
+    rows = db.execute(f"SELECT standing FROM runs WHERE {LIVE} AND plan = ?", (plan,))
     return [decode(standing).place for (standing,) in rows]
 
 
 def unpin_runs(db: Database, flow: str) -> int:
     """Of the flow's unfinished Runs, and of the children of any of its Runs."""
     sql = (
-        f"UPDATE runs SET build = '', version = version + 1 WHERE {_LIVE} AND build <> '' AND"
+        f"UPDATE runs SET build = '', version = version + 1 WHERE {LIVE} AND build <> '' AND"
         " ? IN (flow, (SELECT top.flow FROM runs AS top WHERE top.key = runs.root)) RETURNING key"
     )
     return len(db.rows(sql, (flow,)))

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from perdure_runtime.machine import events
-from perdure_runtime.machine.standing import FINISHED, Standing
+from perdure_runtime.machine.standing import Standing
 from perdure_runtime.store import rollouts, runs
+from perdure_runtime.store.schema import LIVE
 from perdure_runtime.store.sqlite import Database
 
 # The second term lets SQLite use the partial index.
-_LIVE = f"state NOT IN {FINISHED} AND state <> 'completed'"
 
 
 class Candidate(NamedTuple):
@@ -33,7 +33,7 @@ class Snapshot(NamedTuple):
 
 def candidates(db: Database, flow: str) -> list[Candidate]:
     """A flow's unfinished Runs, oldest first."""
-    sql = f"SELECT key, id, plan, state FROM runs WHERE {_LIVE} AND flow = ?"
+    sql = f"SELECT key, id, plan, state FROM runs WHERE {LIVE} AND flow = ?"
     return sorted(Candidate(*row) for row in db.rows(sql, (flow,)))
 
 
@@ -51,7 +51,7 @@ def _stamp(db: Database, run: int) -> tuple[int, ...]:
 
 def snapshot(db: Database, run: int) -> Snapshot | None:
     """None if it has finished. Raises `Damaged`."""
-    found = db.row(f"SELECT flow, plan, root, mail FROM runs WHERE key = ? AND {_LIVE}", (run,))
+    found = db.row(f"SELECT flow, plan, root, mail FROM runs WHERE key = ? AND {LIVE}", (run,))
     if found is None:
         return None
     flow, plan, root, mail = found

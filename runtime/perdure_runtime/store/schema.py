@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+#: A Run that has not finished. The second term lets SQLite use the partial index on `state`.
+LIVE = "state IN ('running', 'waiting', 'suspended', 'compensating') AND state <> 'completed'"
+
 MIGRATIONS = ["""
     CREATE TABLE plans (
         key INTEGER PRIMARY KEY,
